@@ -1,11 +1,13 @@
 -- `perigee engine`: a simulated vLLM server, for demos and for trying policies.
 local drivers = require("perigee.engine.driver")
+local handoff = require("perigee.engine.handoff")
 local listen = require("perigee.util.listen")
 local parser = require("perigee.options.parser")
 local publishers = require("perigee.engine.publisher")
 local scheduler = require("perigee.engine.scheduler")
 local server = require("perigee.engine.server")
 local system = require("perigee.core.system")
+local tables = require("perigee.util.tables")
 local task = require("perigee.core.task")
 local thread = require("perigee.core.thread")
 
@@ -17,6 +19,9 @@ local M = {}
 ---@field model string
 ---@field max_model_len integer
 ---@field no_delay boolean
+---@field encode_time number
+---@field role "encode"|"prefill"|"decode"|"both"
+---@field disaggregation? string
 ---@field kv_events_port? integer
 ---@field kv_replay_port? integer
 
@@ -40,6 +45,12 @@ local COMMAND = {
     { name = "max-model-len", type = "integer", min = 2,
       help = "tokens of prompt and output together; 131072, or the cache's size if that is less" },
 
+    { section = "In a split fleet",
+      name = "role", type = "choice", choices = { "encode", "prefill", "decode", "both" },
+      default = "both", help = "the stage that it serves" },
+    { name = "disaggregation", type = "choice", choices = tables.sorted_keys(handoff.PROTOCOLS),
+      help = "how a prefill is handed to a decode" },
+
     { section = "Speed",
       name = "prefill-rate", type = "number", default = DEFAULTS.prefill_rate, min = 1,
       help = "uncached prompt tokens a second" },
@@ -48,6 +59,8 @@ local COMMAND = {
     { name = "decode-time-per-request", type = "time", min = 0, max = "1h",
       default = DEFAULTS.decode_time_per_request,
       help = "more time for each output token, per running request" },
+    { name = "encode-time", type = "time", default = 0.03, min = 0, max = "1h",
+      help = "time for each image, video or sound that no encoder has handed over" },
     { name = "no-delay", type = "switch", help = "take no time at all" },
 
     { section = "Batching and cache",
@@ -123,6 +136,10 @@ function M.main(args)
   local cause = size_cache(settings)
   if settings.kv_replay_port and not settings.kv_events_port then
     cause = "--kv-replay-port needs --kv-events-port"
+  elseif
+    (settings.role == "prefill" or settings.role == "decode") and not settings.disaggregation
+  then
+    cause = ("--role %s needs --disaggregation"):format(settings.role)
   end
   if cause then
     return parser.report(select(2, parser.invalid(COMMAND, cause)))
@@ -140,6 +157,7 @@ function M.main(args)
     system.log("critical", "cannot start: " .. problem)
     return 1
   end
+  settings.port = assert(tonumber(url:match("%d+$"))) -- tickets name it
   local template = "listening on %s as a simulated vLLM with the model %s (no real model runs)"
   system.log("info", template:format(url, settings.model))
   return serve(settings, sockets[1], publisher)

@@ -1,7 +1,12 @@
 -- /v1/chat/completions and /v1/completions: from a body to sequences in the engine.
+local answer = require("perigee.request.answer")
 local choices = require("perigee.engine.choice")
 local fields = require("perigee.engine.fields")
+local handoff = require("perigee.engine.handoff")
 local jobs = require("perigee.engine.jobs")
+local json = require("perigee.core.json")
+local media = require("perigee.engine.media")
+local parcels = require("perigee.engine.handoff.parcels")
 local prompts = require("perigee.engine.prompts")
 local replies = require("perigee.engine.replies")
 local shapes = require("perigee.engine.shapes")
@@ -73,6 +78,21 @@ local function output_limit(asked, least, context, used)
   return limit
 end
 
+-- The model's state after each prompt.
+---@param half perigee.engine.Half
+---@param inputs integer[][]
+---@return perigee.engine.Writer[]
+local function read_prompts(half, inputs)
+  if half.receive then
+    return parcels.unpack(half.receive(), inputs)
+  end
+  local states = {}
+  for i, prompt in ipairs(inputs) do
+    states[i] = writers.new(prompt)
+  end
+  return states
+end
+
 ---@param s perigee.engine.State
 ---@param body table
 ---@param shape perigee.engine.Shape
@@ -84,22 +104,35 @@ local function generate(s, body, shape, inputs, max_tokens)
   if #inputs * reply.n > prompts.MAX_SEQUENCES then
     fields.refuse("n", ("A request may have at most %d choices."):format(prompts.MAX_SEQUENCES))
   end
+  local is_chat, is_encoder = shape == shapes.chat, s.driver.settings.role == "encode"
+  local half = is_encoder and media.encode(s, body, is_chat)
+    or handoff.read(s, body, reply, #inputs)
+  inputs[1] = half.prompt or inputs[1]
   for i, prompt in ipairs(inputs) do
-    limits[i] = output_limit(max_tokens, sampling.min_tokens, context, #prompt)
+    local limit = output_limit(max_tokens, sampling.min_tokens, context, #prompt)
+    limits[i] = half.send and 1 or limit
+  end
+  if is_chat and not is_encoder and not half.receive then
+    media.gather(s, body)
   end
 
+  local states = read_prompts(half, inputs)
   for i, prompt in ipairs(inputs) do
-    local chain, writer = jobs.chain(s, body, prompt), writers.new(prompt)
+    local chain = jobs.chain(s, body, prompt)
     for variant = 0, reply.n - 1 do
-      local choice = choices.new(prompt, writer:copy(), variant, limits[i], sampling)
-      jobs.submit(s, chain:copy(), #prompt, limits[i], choice)
+      local choice = choices.new(prompt, states[i]:copy(), variant, limits[i], sampling)
+      jobs.submit(s, chain:copy(), #prompt, limits[i], choice, half.receive ~= nil)
     end
   end
   if streams then
     return replies.stream(s, reply)
   end
   jobs.wait(s)
-  replies.send_whole(s, reply)
+  local document = replies.whole(s, reply)
+  if half.send then
+    half.send(parcels.pack(inputs, states), document)
+  end
+  answer.send(s, 200, json.encode(document))
 end
 
 ---@param s perigee.engine.State

@@ -8,13 +8,17 @@ local M = {}
 
 local process_seed, ids_made = system.random_seed(), 0
 
+---@return string # 32 hex digits
+function M.new_id()
+  ids_made = ids_made + 1
+  return hash.digest(process_seed .. " " .. ids_made):sub(1, 32)
+end
+
 -- For an answer's `id`: the request's X-Request-Id, as in vLLM, or else a new one.
 ---@param s perigee.engine.State
 ---@return string
 function M.request_id(s)
-  ids_made = ids_made + 1
-  return s.host.request.header(s, "x-request-id")
-    or hash.digest(process_seed .. " " .. ids_made):sub(1, 32)
+  return s.host.request.header(s, "x-request-id") or M.new_id()
 end
 
 ---@param s perigee.engine.State
@@ -31,12 +35,14 @@ end
 ---@param prompt_tokens integer
 ---@param output_tokens integer
 ---@param choice? perigee.engine.Choice
-function M.submit(s, chain, prompt_tokens, output_tokens, choice)
+---@param is_transferred? boolean
+function M.submit(s, chain, prompt_tokens, output_tokens, choice, is_transferred)
   ---@type perigee.engine.Job
   local job = {
     prompt_tokens = prompt_tokens,
     output_tokens = output_tokens,
     hashes = chain.hashes,
+    is_transferred = is_transferred,
     chain = chain,
     choice = choice,
     progress = s.progress,

@@ -36,6 +36,8 @@ local FINISH_REASONS = { "stop", "length", "abort" }
 ---@field private finished table<string, integer>
 ---@field private prompt_tokens integer
 ---@field private generation_tokens integer
+---@field private encoded_media integer
+---@field private received_media integer
 ---@field private steps integer
 ---@field private late_seconds number
 local Metrics = {}
@@ -70,6 +72,8 @@ function M.new(settings)
     finished = { stop = 0, length = 0, abort = 0 },
     prompt_tokens = 0,
     generation_tokens = 0,
+    encoded_media = 0,
+    received_media = 0,
     steps = 0,
     late_seconds = 0,
   }, Metrics)
@@ -117,6 +121,13 @@ function Metrics:on_step(lateness)
   self.steps, self.late_seconds = self.steps + 1, self.late_seconds + lateness
 end
 
+---@param encoded integer
+---@param received integer from an encoder
+function Metrics:on_media(encoded, received)
+  self.encoded_media = self.encoded_media + encoded
+  self.received_media = self.received_media + received
+end
+
 function Metrics:on_abort()
   self.finished.abort = self.finished.abort + 1
 end
@@ -146,6 +157,10 @@ function Metrics:render(model)
   single("perigee_simulated_engine_info", "This engine is simulated, and runs no model.", 1)
   single("perigee_simulated_steps_total", "Steps of the batch.", self.steps)
   single("perigee_simulated_late_seconds_total", "By how much they ended late.", self.late_seconds)
+  single("perigee_simulated_prefilled_tokens_total", "Tokens read here.", model.prefilled_tokens)
+  single("perigee_simulated_received_tokens_total", "Tokens handed over.", model.transferred_tokens)
+  single("perigee_simulated_encoded_media_total", "Media encoded here.", self.encoded_media)
+  single("perigee_simulated_received_media_total", "Media handed over.", self.received_media)
   single("vllm:num_requests_running", "Sequences in the batch.", #model.running)
   single("vllm:num_requests_waiting", "Sequences in the queue.", model.waiting)
   single("vllm:kv_cache_usage_perc", "Share of the KV cache in use, up to 1.", model:kv_usage())

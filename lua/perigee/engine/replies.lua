@@ -65,7 +65,8 @@ end
 
 ---@param s perigee.engine.State with jobs that have all finished
 ---@param reply perigee.engine.Reply
-function M.send_whole(s, reply)
+---@return table document
+function M.whole(s, reply)
   local shape, entries = reply.shape, {}
   local document = envelope(reply, shape.object, entries)
   for i, job in ipairs(s.jobs) do
@@ -79,7 +80,7 @@ function M.send_whole(s, reply)
     entries[i] = entry
   end
   document.usage = total_usage(reply, s.jobs)
-  answer.send(s, 200, json.encode(document))
+  return document
 end
 
 ---@param reply perigee.engine.Reply

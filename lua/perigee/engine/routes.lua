@@ -3,6 +3,7 @@ local answer = require("perigee.request.answer")
 local fields = require("perigee.engine.fields")
 local generation = require("perigee.engine.generation")
 local json = require("perigee.core.json")
+local peers = require("perigee.engine.handoff.peers")
 local pooling = require("perigee.engine.pooling")
 local prompts = require("perigee.engine.prompts")
 local system = require("perigee.core.system")
@@ -89,6 +90,7 @@ return {
   ["/score"] = post(pooling.score),
   ["/tokenize"] = post(tokenize),
   ["/detokenize"] = post(detokenize),
+  [peers.PATH] = post(peers.serve),
   ["/v1/models"] = { GET = models },
   ["/metrics"] = { GET = metrics },
   ["/health"] = { GET = health },

@@ -39,6 +39,7 @@ M.DEFAULTS = {
 ---@field prompt_tokens integer at least 1
 ---@field output_tokens integer 0 for a prefill alone
 ---@field hashes number[] chained, one per full block; may be short, or grow with the output
+---@field is_transferred? boolean another engine has read the prompt; a preemption loses that
 ---@field state? "waiting"|"running"|"finished"
 ---@field generated? integer
 ---@field cached_tokens? integer of the prompt, known from the first admission on
@@ -53,6 +54,8 @@ M.DEFAULTS = {
 ---@field admitted perigee.engine.Sequence[] those that first ran in the last step begun
 ---@field queried_tokens integer
 ---@field hit_tokens integer
+---@field prefilled_tokens integer those that took time
+---@field transferred_tokens integer
 ---@field preemptions integer
 ---@field private cache perigee.engine.Blocks
 ---@field private queue table<integer, perigee.engine.Sequence> from `first` to `last`
@@ -76,6 +79,8 @@ function M.new(config)
     admitted = {},
     queried_tokens = 0,
     hit_tokens = 0,
+    prefilled_tokens = 0,
+    transferred_tokens = 0,
     preemptions = 0,
     cache = blocks.new(complete.num_gpu_blocks),
     queue = {},
@@ -183,6 +188,11 @@ function Scheduler:admit()
     self.queried_tokens = self.queried_tokens + tokens
     self.hit_tokens = self.hit_tokens + cached * size
     self.admitted[#self.admitted + 1] = sequence
+    if sequence.is_transferred then
+      local received = self:prefill(sequence, tokens - 1 - sequence.computed)
+      self.transferred_tokens = self.transferred_tokens + received
+      sequence.cached_tokens = sequence.computed -- as vLLM counts them
+    end
   end
   return sequence
 end
@@ -242,7 +252,9 @@ function Scheduler:begin_step()
     end
     position = position + 1
   end
-  local seconds = (config.max_num_batched_tokens - budget - decoded) / config.prefill_rate
+  local prefilled = config.max_num_batched_tokens - budget - decoded
+  local seconds = prefilled / config.prefill_rate
+  self.prefilled_tokens = self.prefilled_tokens + prefilled
   if decoded > 0 then
     seconds = seconds + config.decode_time + config.decode_time_per_request * #running
   end

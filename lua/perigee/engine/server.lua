@@ -8,6 +8,7 @@ local json = require("perigee.core.json")
 local options = require("perigee.options")
 local router = require("perigee.request.router")
 local routes = require("perigee.engine.routes")
+local shelves = require("perigee.engine.handoff.shelf")
 local tables = require("perigee.util.tables")
 local task = require("perigee.core.task")
 
@@ -15,10 +16,12 @@ local M = {}
 
 ---@class perigee.engine.State: perigee.State
 ---@field driver perigee.engine.Driver
+---@field shelf perigee.engine.Shelf
 ---@field jobs perigee.engine.Job[]
 ---@field progress perigee.core.Signal
 
-local ERROR_TYPES = { [404] = "NotFoundError", [500] = "InternalServerError" }
+local ERROR_TYPES =
+  { [404] = "NotFoundError", [500] = "InternalServerError", [503] = "ServiceUnavailableError" }
 
 ---@param status integer
 ---@param message string
@@ -52,8 +55,10 @@ local function with_traceback(problem)
 end
 
 ---@param driver perigee.engine.Driver
-local function dispatch(driver)
+---@param shelf perigee.engine.Shelf
+local function dispatch(driver, shelf)
   local s = { host = HOST, dialect = DIALECT, driver = driver, jobs = {}, progress = task.signal() }
+  s.shelf = shelf
   s.method, s.path = core_request.begin(s)
   local ok, problem = xpcall(router.route, with_traceback, routes, s)
   if type(problem) == "table" then
@@ -74,9 +79,10 @@ end
 ---@param driver perigee.engine.Driver
 ---@param socket integer a listening one
 function M.start(driver, socket)
+  local shelf = shelves.new()
   core_server.configure(options.defaults())
   core_server.set_handlers(function()
-    dispatch(driver)
+    dispatch(driver, shelf)
   end, abandon)
   core_server.accept(socket)
 end

@@ -60,6 +60,23 @@ function Writer:copy()
   return setmetatable({ hash = self.hash, last = self.last, run = self.run }, Writer)
 end
 
+---@return integer[]
+function Writer:save()
+  return { self.hash, self.last, self.run }
+end
+
+---@param saved any from another process
+---@return perigee.engine.Writer? # nil if `save` cannot have made it
+function M.restore(saved)
+  for i = 1, 3 do
+    local value = type(saved) == "table" and saved[i]
+    if type(value) ~= "number" or value % 1 ~= 0 or value < 0 or value > MODULUS then
+      return nil
+    end
+  end
+  return setmetatable({ hash = saved[1], last = saved[2], run = saved[3] }, Writer)
+end
+
 ---@param id integer
 function Writer:read(id)
   self.hash = (self.hash + id + 1) * MULTIPLIER % MODULUS
