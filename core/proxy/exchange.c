@@ -4,6 +4,7 @@
 #include "http/limits.h"
 #include "http/response.h"
 #include "proxy/leg.h"
+#include "proxy/stages.h"
 #include "util/clock.h"
 
 /* Long enough that a stream which fails at once still gets a status of its own; short enough for
@@ -96,6 +97,8 @@ void pg_exchange_free(pg_exchange *exchange)
     pg_queue_leave(&exchange->waiter);
     for (pg_link *link; (link = pg_list_shift(&exchange->legs));)
         pg_leg_free(PG_OWNER(link, pg_leg, link));
+    if (exchange->counts_stages)
+        pg_stages_settle(exchange);
     while (exchange->marks)
         pg_exchange_undo(exchange);
     pg_request_free(&exchange->request);
@@ -151,6 +154,8 @@ void pg_exchange_write(pg_exchange *exchange, pg_str data, bool last)
         if (last && head.length == PG_LENGTH_UNKNOWN)
             head.length = (int64_t)data.len;
         exchange->committed = true;
+        if (exchange->counts_stages)
+            pg_stages_count_head(exchange);
         pg_timer_stop(&exchange->head_timer);
         sink->write(sink, &head, data, last);
         pg_buf_free(&exchange->fields);

@@ -57,6 +57,8 @@ struct pg_exchange {
     int detached_count;
     const char *outcome; /* static */
     pg_usage usage;
+    bool counts_stages;                     /* see stages.h */
+    uint16_t unretried[PG_ROLE_DECODE + 1]; /* failed legs, by role, that another may replace */
 };
 
 /* `exchange` is zeroed. Moves `request` in. */

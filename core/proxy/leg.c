@@ -4,6 +4,7 @@
 #include "http/limits.h"
 #include "proxy/account.h"
 #include "proxy/relay.h"
+#include "proxy/stages.h"
 #include "proxy/symptoms.h"
 #include "proxy/timeline.h"
 #include "util/clock.h"
@@ -57,6 +58,8 @@ static void stop(pg_leg *leg, pg_leg_state state)
     pg_call_stop(&leg->call);
     pg_load_release(&leg->load, leg->times.ended);
     pg_account_leg(leg);
+    if (leg->is_stage)
+        pg_stages_count_end(leg);
     pg_symptoms_note(leg);
 }
 
@@ -202,7 +205,10 @@ static void on_data(pg_call *call, pg_str data, bool last)
     pg_buf scratch = {0};
 
     leg->under_way |= data.len > 0;
-    leg->read_at = pg_clock_monotonic();
+    double now = pg_clock_monotonic();
+    if (leg->is_stage && data.len)
+        pg_stages_count_read(leg, now);
+    leg->read_at = now;
     pg_str fresh = pg_relay_take_in(leg, data, last, &scratch);
     if (!pg_leg_over(leg)) {
         if (last && !leg->breaks && !ended_early(leg))
@@ -317,6 +323,8 @@ const char *pg_leg_start(pg_exchange *exchange, const pg_leg_plan *plan, pg_leg 
     if (leg->id == 1)
         pg_retries_count_request(now);
     record_start(exchange, leg, plan->role, now);
+    if (exchange->counts_stages)
+        pg_stages_count_start(exchange, leg);
     /* When an engine dies, each of its streams goes on without waiting for the others' scripts. */
     leg->call.is_urgent = exchange->committed && !plan->detached;
     if (!pg_call_start(&leg->call, backend->origin, &exchange->request, plan->target, plan->added,

@@ -61,6 +61,7 @@ typedef struct {
 
     pg_answer answer;
     pg_role role;
+    bool is_stage;   /* it is counted in its role's metrics */
     bool resumes;    /* it began after the client had output */
     bool was_paused; /* so its times are not the engine's alone */
     pg_leg_times times;

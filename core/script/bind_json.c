@@ -142,6 +142,33 @@ static int l_len(lua_State *L)
     return 1;
 }
 
+/* The upvalues are the text, which they keep alive, and a walk over it. */
+static int next_raw(lua_State *L)
+{
+    pg_str value;
+
+    if (!pg_json_next(lua_touserdata(L, lua_upvalueindex(2)), NULL, &value))
+        return 0;
+    pg_lua_push_str(L, value);
+    return 1;
+}
+
+static int l_each_raw(lua_State *L)
+{
+    pg_json_error error;
+    pg_str value = validate(pg_lua_check_str(L, 1), &error);
+
+    if (!value.ptr)
+        return pg_lua_fail(L, INVALID_JSON, error.cause, error.offset);
+    if (pg_json_type_of(value) != PG_JSON_ARRAY)
+        return pg_lua_fail(L, "not a JSON array");
+    lua_settop(L, 1);
+    pg_json_iter *walk = lua_newuserdata(L, sizeof *walk);
+    *walk = pg_json_iterate(value);
+    lua_pushcclosure(L, next_raw, 2);
+    return 1;
+}
+
 typedef const char *editor(pg_json_doc *doc, const pg_json_place *place, pg_str value);
 
 /* Takes the arguments (text, place). */
@@ -195,6 +222,7 @@ int pg_open_json(lua_State *L)
         {"raw", l_raw},
         {"get", l_get},
         {"get_raw", l_get_raw},
+        {"each_raw", l_each_raw},
         {"len", l_len},
         {"get_start", l_get_start},
         {"set_raw", l_set_raw},

@@ -8,7 +8,7 @@
 #define FAMILY_CLASS "perigee.family"
 #define SCRAPE_CLASS "perigee.scrape"
 
-/* (kind, name, help, labels, bounds). The labels' table keeps its strings alive. */
+/* (kind, name, help, labels, bounds, apart). The labels' table keeps its strings alive. */
 static int l_family(lua_State *L)
 {
     double bounds[PG_MAX_BOUNDS];
@@ -17,6 +17,7 @@ static int l_family(lua_State *L)
         .name = luaL_checkstring(L, 2),
         .help = luaL_checkstring(L, 3),
         .bounds = bounds,
+        .apart = lua_toboolean(L, 6),
     };
     int label_count = lua_istable(L, 4) ? (int)lua_objlen(L, 4) : 0;
 
@@ -166,7 +167,10 @@ static int l_value(lua_State *L)
 
 static int l_scrape(lua_State *L)
 {
-    pg_lua_new_object(L, SCRAPE_CLASS, sizeof(pg_exposition));
+    bool apart = lua_toboolean(L, 1);
+    pg_exposition *scrape = pg_lua_new_object(L, SCRAPE_CLASS, sizeof *scrape);
+
+    scrape->cursor.apart = apart;
     return 1;
 }
 

@@ -104,7 +104,8 @@ static pg_family *new_family(const pg_family_spec *spec)
                                     .kind = spec->kind,
                                     .bounds = bounds,
                                     .bound_count = spec->bound_count,
-                                    .tended = spec->tended};
+                                    .tended = spec->tended,
+                                    .apart = spec->apart};
     for (int i = 0; spec->labels[i]; i++)
         family->spec.labels[i] = pg_str_dup(pg_str_of(spec->labels[i]));
     family->refs = 1;
@@ -123,7 +124,8 @@ pg_family *pg_family_open(const pg_family_spec *spec)
     pthread_mutex_lock(&lock);
     PG_LIST_EACH (link, &families) {
         pg_family *known = PG_OWNER(link, pg_family, link);
-        if (known->retired || strcmp(known->spec.name, spec->name) != 0)
+        if (known->retired || known->spec.apart != spec->apart ||
+            strcmp(known->spec.name, spec->name) != 0)
             continue;
         if (same_shape(&known->spec, spec))
             family = known;
@@ -399,7 +401,8 @@ bool pg_registry_visit(pg_registry_cursor *cursor, bool (*visit)(const pg_series
     if (!cursor->last)
         cursor->newest = last_serial;
     pg_series *series = next_series(cursor->last);
-    while (series && (series->serial > cursor->newest || visit(series, context)))
+    while (series && (series->serial > cursor->newest ||
+                      series->family->spec.apart != cursor->apart || visit(series, context)))
         series = next_series(series);
     if (series)
         series->refs++;

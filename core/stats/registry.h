@@ -26,6 +26,7 @@ typedef struct {
     int bound_count;
     /* Whoever opens a series also retires it, so pg_registry_forget leaves the family alone. */
     bool tended;
+    bool apart; /* on a second page, which has names of its own */
 } pg_family_spec;
 
 typedef struct pg_series pg_series;
@@ -140,6 +141,7 @@ void pg_gauge_add(pg_series *series, double amount);
 typedef struct {
     pg_series *last; /* the one visited last, with a reference */
     uint64_t newest; /* the last serial that had been given when the walk began */
+    bool apart;      /* which page is walked */
 } pg_registry_cursor;
 
 /* Calls `visit`, under the lock, for the series after the cursor, family by family, until it

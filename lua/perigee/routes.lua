@@ -5,11 +5,13 @@ local fleet = require("perigee.fleet")
 local json = require("perigee.core.json")
 local lifecycle = require("perigee.lifecycle")
 local openai = require("perigee.dialects.openai")
+local perf = require("perigee.perf")
 local pipeline = require("perigee.request.pipeline")
 local registry = require("perigee.core.registry")
 local reports = require("perigee.core.report")
 local router = require("perigee.request.router")
 local scrapes = require("perigee.metrics.serve")
+local stage_metrics = require("perigee.metrics.stages")
 local system = require("perigee.core.system")
 local url = require("perigee.util.url")
 
@@ -53,6 +55,8 @@ local routes = {
       scrapes.send(s, reports.merge())
     end,
   },
+  ["/prometheus/metrics"] = { GET = stage_metrics.serve },
+  ["/perf_metrics"] = { GET = perf.serve },
   ["/v1/models"] = {
     GET = function(s)
       local cards = json.array()

@@ -4,6 +4,7 @@ local lifecycle = require("perigee.lifecycle")
 local members = require("perigee.fleet.member")
 local messages = require("perigee.messages")
 local node = require("perigee.node")
+local perf = require("perigee.perf")
 local server = require("perigee.core.server")
 local system = require("perigee.core.system")
 local task = require("perigee.core.task")
@@ -61,6 +62,8 @@ end
 function NOTICES.evacuate(message)
   server.evacuate(members.open(message.backend), message.is_hung)
 end
+
+NOTICES.perf_reply = perf.on_reply
 
 function NOTICES.fail_health()
   lifecycle.is_stopping = true

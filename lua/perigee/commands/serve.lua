@@ -9,6 +9,8 @@ local monitoring = require("perigee.health")
 local node = require("perigee.node")
 local options = require("perigee.options")
 local own_metrics = require("perigee.metrics.own")
+local perf = require("perigee.perf")
+local perf_keeper = require("perigee.perf.keeper")
 local precise = require("perigee.precise")
 local recording = require("perigee.export.recording")
 local releases = require("perigee.control.releases")
@@ -17,6 +19,7 @@ local scraping = require("perigee.scraping")
 local server = require("perigee.core.server")
 local shared = require("perigee.core.shared")
 local shutdown = require("perigee.control.shutdown")
+local stage_metrics = require("perigee.metrics.stages")
 local stats_logger = require("perigee.stats.logger")
 local system = require("perigee.core.system")
 local task = require("perigee.core.task")
@@ -33,6 +36,7 @@ local function configure(settings)
   shared.configure(settings.shared_memory_mb * 2 ^ 20)
   timelines.configure(settings)
   own_metrics.export_process()
+  stage_metrics.start(settings)
   node.setup(settings)
   -- Reading the system's authorities takes a moment, which plain fleets are spared.
   local uses_tls = settings.backend_ca_file ~= nil
@@ -81,6 +85,7 @@ local function start(settings)
   export.start(settings)
   discovery.watch(events.follow)
   scraping.start(settings)
+  perf_keeper.start(settings)
   monitoring.start(settings)
   precise.start(settings)
   discovery.start(settings)
@@ -109,6 +114,10 @@ local function handle_messages(stop)
     done = workers.on_done,
     idle = shutdown.on_worker_idle,
     trial = reload.on_trial,
+    perf_pair = perf_keeper.on_pair,
+    perf_collect = perf_keeper.on_collect,
+    perf_take = perf_keeper.on_take,
+    perf_reply = perf.on_reply,
     SIGINT = on_stop_signal,
     SIGTERM = on_stop_signal,
     SIGHUP = function()

@@ -241,6 +241,8 @@ return {
     help = "series of one metric; further label values share one" },
   { name = "request-history", type = "integer", default = 1000, min = 0, max = 100000,
     help = "how many of the last requests the admin API keeps" },
+  { name = "perf-metrics-max-requests", type = "integer", default = 0, min = 0, max = 100000,
+    help = "how many split requests are kept for /perf_metrics; 0 turns it off" },
   { name = "no-stream-usage", type = "switch",
     help = "never ask an engine for a stream's usage, and estimate its tokens instead" },
   { name = "engine-stats-interval", type = "time", default = 1, above = 0, max = MONTH,

@@ -85,6 +85,7 @@
 ---@field request_stats_window number
 ---@field max_metric_series integer
 ---@field request_history integer
+---@field perf_metrics_max_requests integer
 ---@field no_stream_usage boolean
 ---@field engine_stats_interval number
 ---@field log_stats boolean

@@ -15,6 +15,14 @@ local M = {}
 ---@field publishes_kv_events? boolean it can, so precise mode looks for them
 ---@field abilities perigee.Abilities what scripts are told
 ---@field metrics? perigee.MetricsProfile
+---@field perf? perigee.PerfProfile
+
+-- An engine that keeps an entry for each finished request.
+---@class perigee.PerfProfile
+---@field path string gives the entries as an array, and forgets them
+---@field clock_path string tells its clock, and takes the offset that it adds to entries' times
+---@field key perigee.Place in an entry, of the id that both stages share
+---@field arrival perigee.Place in an entry, of the time when the request came
 
 -- The keys of `gauges` and `counters` are the quantities that scraping/figures.lua knows.
 ---@class perigee.MetricsProfile

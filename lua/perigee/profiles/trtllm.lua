@@ -5,6 +5,12 @@ return {
   stream_usage = '{"include_usage":true,"continuous_usage_stats":false}',
   always_finishes = true,
   abilities = { continues_text = true },
+  perf = {
+    path = "/perf_metrics",
+    clock_path = "/steady_clock_offset",
+    key = "ctx_request_id",
+    arrival = { "perf_metrics", "timing_metrics", "arrival_time" },
+  },
   metrics = {
     -- Its /metrics is JSON, about single iterations.
     path = "/prometheus/metrics",

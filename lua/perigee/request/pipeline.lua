@@ -13,6 +13,7 @@ local result = require("perigee.request.result")
 local retries = require("perigee.request.retries")
 local rival = require("perigee.request.rival")
 local routing = require("perigee.request.routing")
+local stage_metrics = require("perigee.metrics.stages")
 local timeline = require("perigee.request.timeline")
 local tokenizer = require("perigee.precise.tokenizer")
 local trace = require("perigee.request.trace")
@@ -177,6 +178,9 @@ local function finish(s)
     outcome = record.conclude(s, leg, s.outcome, usage.prompt_tokens, usage.completion_tokens)
   end
   request_metrics.count_end(s.original_model, outcome --[[@as perigee.Outcome]])
+  if s.counts_stages then
+    stage_metrics.count_end(s, outcome --[[@as perigee.Outcome]])
+  end
 
   if s.recorder and leg then
     recording.add(s, s.recorder)
@@ -233,6 +237,9 @@ function M.serve(s)
     trace.begin(s)
   end
   local refusal = M.admit(s)
+  if s.counts_stages then
+    stage_metrics.count_arrival(s, not refusal)
+  end
   if refusal then
     answer.fail(s, refusal)
     return finish(s)

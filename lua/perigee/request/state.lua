@@ -43,6 +43,7 @@ local M = {}
 ---@field ctx? table
 ---@field has_timeline boolean something will read it
 ---@field is_traced boolean
+---@field counts_stages boolean see perigee.metrics.stages
 ---@field recorder? perigee.Recorder
 ---@field trace? string see perigee.traces.context
 ---@field waits? perigee.Wait[] in monotonic time

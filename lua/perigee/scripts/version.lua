@@ -10,6 +10,7 @@ local selections = require("perigee.scripts.selection")
 local shadow_services = require("perigee.shadow.services")
 local shadows = require("perigee.shadow")
 local shape = require("perigee.scripts.shape")
+local stage_metrics = require("perigee.metrics.stages")
 local state = require("perigee.request.state")
 local suggest = require("perigee.util.suggest")
 local system = require("perigee.core.system")
@@ -306,6 +307,7 @@ local function initialise(version)
     version = version,
     host = version.services.host,
     has_timeline = is_live and timelines.are_wanted(version.settings),
+    counts_stages = is_live and stage_metrics.are_wanted(version.settings),
     recorder = version.settings.recorder,
     is_precise = is_live and version.settings.precise,
     is_traced = is_live and version.settings.otel_endpoint ~= nil,

@@ -38,6 +38,12 @@ function M.raw(text) end
 ---@return string? problem the cause, and its offset in bytes from 0
 function M.validate(text) end
 
+-- Walks an array without decoding it.
+---@param text string
+---@return (fun(): string?)? next_entry gives each entry's own text
+---@return string? problem
+function M.each_raw(text) end
+
 -- The functions below raise on invalid JSON, a malformed place or a refused edit.
 
 ---@param text string

@@ -58,8 +58,9 @@ function Family:retire() end
 ---@param help string
 ---@param labels? string[]
 ---@param buckets? number[]
+---@param apart? boolean on a second page, which has names of its own
 ---@return perigee.core.Family
-function M.family(kind, name, help, labels, buckets) end
+function M.family(kind, name, help, labels, buckets, apart) end
 
 ---@class perigee.core.Scrape
 local Scrape = {}
@@ -69,7 +70,8 @@ local Scrape = {}
 ---@return boolean has_more
 function Scrape:next(size) end
 
+---@param apart? boolean the second page
 ---@return perigee.core.Scrape
-function M.scrape() end
+function M.scrape(apart) end
 
 return M

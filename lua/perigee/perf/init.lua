@@ -1,0 +1,116 @@
+-- /perf_metrics, on the threads that serve requests. The records are the control thread's: see
+-- perigee.perf.keeper.
+local answer = require("perigee.request.answer")
+local log = require("perigee.util.log")
+local messages = require("perigee.messages")
+local stages = require("perigee.core.stages")
+local task = require("perigee.core.task")
+local thread = require("perigee.core.thread")
+
+local M = {}
+
+local HEADERS = { ["content-type"] = "application/json", ["cache-control"] = "no-store" }
+local OFF = "/perf_metrics is always empty, because --perf-metrics-max-requests is 0"
+local NOT_SPLIT = "/perf_metrics is always empty, because there is no --disaggregation"
+
+---@class perigee.PerfLeg: perigee.core.LegTimes
+---@field url string
+
+-- A split request that has been served.
+---@class perigee.PerfPair
+---@field id string the request's
+---@field key? string the raw JSON of the id that its engines share
+---@field arrived number
+---@field first_token? number
+---@field prefill? perigee.PerfLeg
+---@field decode perigee.PerfLeg
+---@field missed_at? number when a read first found it unfinished
+
+---@type table<integer, { signal: perigee.core.Signal, reply?: table }> by ticket
+local asking, last_ticket = {}, 0
+
+---@param s perigee.State
+---@param member perigee.Member
+---@param id integer
+---@return perigee.PerfLeg
+local function describe_leg(s, member, id)
+  local leg = stages.times(s, id) --[[@as perigee.PerfLeg]]
+  leg.url = member.url
+  return leg
+end
+
+-- For a request that has been served.
+---@param s perigee.State
+function M.note(s)
+  local pair = s.pair
+  if not (pair and pair.decode_leg) or s.version.settings.perf_metrics_max_requests == 0 then
+    return
+  end
+  local decode = describe_leg(s, pair.decode, pair.decode_leg)
+  messages.send(messages.CONTROL, {
+    kind = "perf_pair",
+    pair = {
+      id = s.host.request.header(s, "x-request-id"),
+      key = pair.key,
+      arrived = s.host.exchange.times(s),
+      first_token = s.host.leg.summary(s, pair.decode_leg).first_output_at or decode.completed,
+      prefill = pair.prefill_leg and describe_leg(s, pair.prefill, pair.prefill_leg),
+      decode = decode,
+    },
+  })
+end
+
+-- Waits for the control thread, which always replies.
+---@param kind string
+---@return table reply
+local function ask(kind)
+  local question = { signal = task.signal() }
+  last_ticket = last_ticket + 1
+  asking[last_ticket] = question
+  messages.send(messages.CONTROL, { kind = kind, thread = thread.index, ticket = last_ticket })
+  question.signal:wait()
+  return question.reply
+end
+
+---@param message { ticket: integer }
+function M.on_reply(message)
+  local question = asking[message.ticket]
+  asking[message.ticket], question.reply = nil, message
+  question.signal:notify()
+end
+
+-- Records are taken a few at a time, and only after the engines have been read. So a reader that
+-- gives up leaves the rest to the next.
+---@param s perigee.State
+local function send_records(s)
+  local left, separator = ask("perf_collect").count, ""
+  s.host.exchange.set_head(s, 200, HEADERS)
+  s.answered = true
+  answer.write(s, "[")
+  while left > 0 do
+    local records = ask("perf_take").records
+    if #records == 0 then
+      break -- another reader has them
+    end
+    answer.write(s, separator .. table.concat(records, ","))
+    left, separator = left - #records, ","
+  end
+  s.host.exchange.write(s, "]", true)
+end
+
+---@param s perigee.State
+function M.serve(s)
+  local settings = s.version.settings
+  local why_empty = settings.perf_metrics_max_requests == 0 and OFF
+    or not settings.disaggregation and NOT_SPLIT
+  if why_empty then
+    log.seldom("perf_metrics", "warning", why_empty)
+    answer.send(s, 200, "[]", { ["x-perigee-warning"] = why_empty })
+  elseif s.method == "HEAD" then
+    answer.send(s, 200, "[]", HEADERS) -- it could not carry the records that a read uses up
+  else
+    send_records(s)
+  end
+end
+
+return M
