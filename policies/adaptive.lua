@@ -36,6 +36,7 @@ local CONTENDED = 0.1 -- the share of requests that find their backend busy
 
 ---@type table<string, Traffic>
 local traffic_of = {}
+local decodes = 0
 
 -- By position in `backends`. Reused, since `route` never waits.
 local cached, costs = {}, {} ---@type integer[], number[]
@@ -162,13 +163,21 @@ local function cheapest(count, turn)
   return 1
 end
 
+-- Each stage of a model has its own backends, and so its own traffic and sessions.
+---@param req perigee.Request
+---@return string
+local function pool_of(req)
+  local role = req.role
+  return role == "both" and req.model or role .. " " .. req.model
+end
+
 ---@param req perigee.Request
 ---@param name? string
 ---@return string? key in perigee.shared
 local function session_of(req, name)
   local session = name and (req:header(name) or req:get_raw(name))
   if session and session ~= "" and session ~= "null" and session ~= '""' then
-    return ("adaptive:%x"):format(perigee.hash(session, perigee.hash(req.model)))
+    return ("adaptive:%x"):format(perigee.hash(session, perigee.hash(pool_of(req))))
   end
 end
 
@@ -249,6 +258,36 @@ local function note(req, backends, chosen)
   end
 end
 
+-- A decode reads no prompt, so its cost is the load that it joins. Its session's backend has the
+-- earlier turns, which need not be transferred again.
+---@param req perigee.Request
+---@param backends perigee.Backend[]
+---@param session string?
+---@return perigee.Backend
+local function route_decode(req, backends, session)
+  local home, tokens, inflight = session and perigee.shared.get(session), 0, 0
+  for _, backend in ipairs(backends) do
+    tokens, inflight = tokens + backend.active_tokens, inflight + backend.inflight
+  end
+  local usual = max(tokens, 1) / max(inflight, 1)
+  for i, backend in ipairs(backends) do
+    local load = (backend.inflight + backend.active_tokens / usual) / 2 + 1
+    costs[i] = load / backend.weight + SMOOTHING * pressure_on(backend, req:prompt_tokens())
+    costs[i] = costs[i] - (backend.url == home and SMOOTHING / backend.weight or 0)
+  end
+  decodes = decodes + 1
+  local chosen = cheapest(#backends, decodes)
+  if session then
+    perigee.shared.set(session, backends[chosen].url, SESSION_LIFETIME)
+  end
+  for i = 1, #backends do
+    if i == chosen or #backends <= MAX_NOTED_BACKENDS then
+      req:note("load", costs[i], backends[i])
+    end
+  end
+  return backends[chosen]
+end
+
 ---@type perigee.Script
 return {
   options = {
@@ -260,23 +299,27 @@ return {
 
   -- A session's backend, or one with an adapter loaded, need not have any prefix.
   shortlist = function(req, opts)
-    local traffic = traffic_of[req.model]
-    return traffic and not traffic.is_adapter and not session_of(req, opts.session_key)
+    local traffic = traffic_of[pool_of(req)]
+    local is_plain = req.role == "decode" or traffic and not traffic.is_adapter
+    return is_plain and not session_of(req, opts.session_key)
   end,
 
   route = function(req, backends, opts)
-    local fleet, model = survey(req, backends), req.model
-    local traffic = traffic_of[model] or { requests = 0, uncached = fleet.tokens, contention = 0 }
-    traffic_of[model], traffic.is_adapter = traffic, traffic.is_adapter or fleet.is_adapter
+    local session = session_of(req, opts.session_key)
+    if req.role == "decode" then
+      return route_decode(req, backends, session)
+    end
+    local fleet, pool = survey(req, backends), pool_of(req)
+    local traffic = traffic_of[pool] or { requests = 0, uncached = fleet.tokens, contention = 0 }
+    traffic_of[pool], traffic.is_adapter = traffic, traffic.is_adapter or fleet.is_adapter
     price(backends, fleet, traffic, 1 + opts.reuse * traffic.contention)
 
-    local session = session_of(req, opts.session_key)
     local home = session and perigee.shared.get(session)
     if home then
       favour_home(backends, tostring(home), fleet.most_cached, opts.session_patience)
     end
     for i = 1, fleet.is_adapter and #backends or 0 do
-      costs[i] = costs[i] + adapter_cost(backends[i].engine, model)
+      costs[i] = costs[i] + adapter_cost(backends[i].engine, req.model)
     end
     -- A backend's wait leaves out the requests that are held for it.
     local queued = req.queued

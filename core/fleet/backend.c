@@ -114,7 +114,8 @@ bool pg_load_acquire(pg_load *load, pg_backend *backend, uint32_t capacity, doub
     return true;
 }
 
-void pg_load_charge(pg_load *load, const pg_prompt *prompt, bool is_stream, double now)
+void pg_load_charge(pg_load *load, const pg_prompt *prompt, bool is_stream, bool is_handed_over,
+                    double now)
 {
     double block_tokens = pg_prompt_block_tokens(prompt);
     uint32_t matched = pg_prefix_add(&load->backend->cache, pg_prompt_blocks(prompt),
@@ -123,8 +124,8 @@ void pg_load_charge(pg_load *load, const pg_prompt *prompt, bool is_stream, doub
 
     if (prompt->uses_ids)
         cached = pg_exact_promise(&load->backend->exact, prompt->ids, cached, &load->promise);
-    pg_work_charge(&load->backend->work, &load->share, prompt->tokens, prompt->tokens - cached,
-                   is_stream, now);
+    pg_work_charge(&load->backend->work, &load->share, prompt->tokens,
+                   is_handed_over ? 0 : prompt->tokens - cached, is_stream && !is_handed_over, now);
 }
 
 void pg_load_begin_decode(pg_load *load, bool is_stream, double now)

@@ -71,8 +71,9 @@ typedef struct {
 bool pg_load_acquire(pg_load *load, pg_backend *backend, uint32_t capacity, double now);
 
 /* The backend has been sent this prompt: the index learns of it, and its uncached tokens count as
- * pending until the first output. */
-void pg_load_charge(pg_load *load, const pg_prompt *prompt, bool is_stream, double now);
+ * pending until the first output. There are none if it `is_handed_over`, read by another engine. */
+void pg_load_charge(pg_load *load, const pg_prompt *prompt, bool is_stream, bool is_handed_over,
+                    double now);
 
 /* Whether the engine has read the prompt, and so will have it cached. Safe to repeat. */
 static inline void pg_load_settle(pg_load *load, bool was_read, double now)

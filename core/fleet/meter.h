@@ -33,7 +33,7 @@ typedef enum {
     PG_METRIC_COUNT,
 } pg_metric;
 
-#define PG_MAX_VARIANTS 11
+#define PG_MAX_VARIANTS 12
 
 typedef struct {
     pg_backend *backend;

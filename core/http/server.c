@@ -367,10 +367,10 @@ static bool has_input(const client *self)
     return recv(self->sock->fd, &byte, 1, MSG_PEEK) > 0;
 }
 
-void pg_server_drain(void)
+void pg_server_drain(int spared_tag)
 {
     is_draining = true;
-    pg_listener_close_all();
+    pg_listener_close_all(spared_tag);
     PG_LIST_EACH (link, &pg_this_loop->resources) {
         client *self = client_at(link);
         if (!self || self->state != IDLE)

@@ -10,8 +10,9 @@ typedef void (*pg_request_handler)(pg_request *request, pg_sink *sink, int tag);
  * handler; `tag` tells its listeners apart. */
 void pg_server_start(int fd, pg_request_handler handler, int tag);
 
-/* Closes this thread's listeners and idle connections. The others close after their answer. */
-void pg_server_drain(void);
+/* Closes this thread's listeners and idle connections. The others close after their answer. A
+ * listener with the `spared_tag` stays, for calls that open requests depend on. */
+void pg_server_drain(int spared_tag);
 
 /* Ends a drain for the connections that have no whole request. */
 void pg_server_give_up(void);

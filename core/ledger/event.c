@@ -244,6 +244,12 @@ bool pg_event_read_usage(pg_usage *usage, pg_str text)
     return true;
 }
 
+void pg_event_read_details(pg_usage *usage, pg_str details)
+{
+    usage->cached_tokens = PG_TOKENS_UNKNOWN;
+    read_count(pg_json_get(details, PG_STR("cached_tokens")), &usage->cached_tokens);
+}
+
 bool pg_event_blames_request(const pg_event *event)
 {
     pg_str type = pg_json_get(event->error, PG_STR("type"));

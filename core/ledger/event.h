@@ -46,5 +46,8 @@ void pg_event_read(pg_event *event, pg_str text);
 /* Reads an object that is a usage. False if it is not valid. */
 bool pg_event_read_usage(pg_usage *usage, pg_str text);
 
+/* Reads an object that is a usage's prompt_tokens_details. */
+void pg_event_read_details(pg_usage *usage, pg_str details);
+
 /* Whether the event's error blames the request, so that no other engine would do better. */
 bool pg_event_blames_request(const pg_event *event);

@@ -403,8 +403,8 @@ static void send_on(passage *self, pg_str text, pg_str data)
     ledger->events++;
 }
 
-void pg_ledger_pass(pg_ledger *ledger, int source, pg_str text, pg_str data, const pg_event *event,
-                    pg_buf *out)
+static void pass(pg_ledger *ledger, int source, pg_str text, pg_str data, const pg_event *event,
+                 pg_buf *out)
 {
     passage self;
 
@@ -453,6 +453,35 @@ void pg_ledger_pass(pg_ledger *ledger, int source, pg_str text, pg_str data, con
         pg_buf_free(&self.stop);
     }
     charge(ledger);
+}
+
+static void pass_amended(pg_ledger *ledger, int source, pg_str text, pg_str data, pg_buf *out)
+{
+    pg_buf json = {0}, amended = {0}, joined = {0};
+    pg_patch patch;
+    pg_event event;
+
+    pg_amend(ledger->amendment, data, &json);
+    patch.count = 0;
+    pg_patch_replace(&patch, data, pg_buf_str(&json));
+    pg_patch_write(&patch, text, data, &amended);
+    data = pg_sse_data(pg_buf_str(&amended), &joined);
+    pg_event_read(&event, data);
+    out->failed |= json.failed || amended.failed;
+    pass(ledger, source, pg_buf_str(&amended), data, &event, out);
+    pg_buf_free(&json);
+    pg_buf_free(&amended);
+    pg_buf_free(&joined);
+}
+
+void pg_ledger_pass(pg_ledger *ledger, int source, pg_str text, pg_str data, const pg_event *event,
+                    pg_buf *out)
+{
+    if (ledger->amendment && event->is_json &&
+        pg_amend_may_apply(ledger->amendment, data, event->has_usage))
+        pass_amended(ledger, source, text, data, out);
+    else
+        pass(ledger, source, text, data, event, out);
 }
 
 void pg_ledger_pass_all(pg_ledger *ledger, int source, pg_str events, pg_buf *out)

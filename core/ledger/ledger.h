@@ -5,6 +5,7 @@
  * not to do that itself, since what it held would die with it. */
 #pragma once
 
+#include "ledger/amend.h"
 #include "ledger/answer.h"
 #include "ledger/ids.h"
 #include "ledger/stops.h"
@@ -26,6 +27,7 @@ typedef struct {
     unsigned hidden;   /* of pg_extra */
     uint32_t choices, min_tokens;
     pg_stops stops;
+    const pg_amendment *amendment; /* the exchange's, or NULL */
 
     pg_answer sent;
     uint32_t events; /* that the client has had */

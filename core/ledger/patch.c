@@ -25,8 +25,7 @@ void pg_patch_remove(pg_patch *patch, pg_str member)
     pg_patch_replace(patch, member, PG_STR_NONE);
 }
 
-/* A member goes with the comma before it, which ends `out`, or else with the one after it. */
-static const char *drop_comma(pg_buf *out, const char *after)
+const char *pg_patch_drop_comma(pg_buf *out, const char *after)
 {
     size_t len = out->len;
 
@@ -50,7 +49,7 @@ static void write_changed(const pg_patch *patch, pg_str text, pg_buf *out)
         pg_str old = patch->changes[i].old, new = patch->changes[i].new;
         pg_buf_add(out, pg_json_between(from, old.ptr));
         pg_buf_add(out, new);
-        from = new.ptr ? old.ptr + old.len : drop_comma(out, old.ptr + old.len);
+        from = new.ptr ? old.ptr + old.len : pg_patch_drop_comma(out, old.ptr + old.len);
     }
     pg_buf_add(out, pg_json_between(from, text.ptr + text.len));
 }

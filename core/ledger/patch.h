@@ -21,3 +21,7 @@ void pg_patch_remove(pg_patch *patch, pg_str member);
 
 /* Appends the changed event. `data` is as pg_sse_data gave it. */
 void pg_patch_write(const pg_patch *patch, pg_str event, pg_str data, pg_buf *out);
+
+/* A member goes with the comma before it, which ends `out`, or else with the one after it. `after`
+ * is the end of its value, in valid JSON. Returns where the text goes on. */
+const char *pg_patch_drop_comma(pg_buf *out, const char *after);

@@ -165,11 +165,12 @@ void pg_listener_start(int fd, pg_accept_fn accept, int tag)
     on_pause_over(&self->pause);
 }
 
-void pg_listener_close_all(void)
+void pg_listener_close_all(int spared_tag)
 {
     PG_LIST_EACH (link, &pg_this_loop->resources) {
         pg_resource *resource = PG_OWNER(link, pg_resource, link);
-        if (resource->close != close_listener)
+        if (resource->close != close_listener ||
+            PG_OWNER(resource, listener, resource)->tag == spared_tag)
             continue;
         /* Closing resets those in the backlog, whose clients may have sent a request already. */
         accept_up_to(PG_OWNER(resource, listener, resource), BACKLOG);

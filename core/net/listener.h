@@ -13,5 +13,6 @@ typedef void (*pg_accept_fn)(int fd, const pg_address *peer, int tag);
 /* Takes `fd`, and accepts on it until this thread's loop closes. */
 void pg_listener_start(int fd, pg_accept_fn accept, int tag);
 
-/* Accepts the connections that are waiting, and closes this thread's listeners. */
-void pg_listener_close_all(void);
+/* Accepts the connections that are waiting, and closes this thread's listeners but for those with
+ * the `spared_tag`. */
+void pg_listener_close_all(int spared_tag);

@@ -108,6 +108,7 @@ void pg_exchange_free(pg_exchange *exchange)
     pg_buf_free(&exchange->prompt.blocks);
     pg_prompt_drop_ids(&exchange->prompt);
     pg_ledger_free(exchange->ledger);
+    pg_amendment_free(exchange->amendment);
 }
 
 static void on_head_held(pg_timer *timer)

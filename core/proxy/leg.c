@@ -76,6 +76,19 @@ void pg_leg_fail(pg_leg *leg, const char *reason, const char *cause)
     notify(leg);
 }
 
+void pg_leg_reject(pg_leg *leg, const char *reason, const char *cause)
+{
+    if (leg->state == PG_LEG_COMPLETE) {
+        leg->state = PG_LEG_FAILED;
+        leg->reason = reason;
+        leg->cause = pg_str_dup(pg_str_of(cause));
+        pg_account_leg(leg);
+    }
+    pg_leg_fail(leg, reason, cause);
+    pg_relay_drop_held(leg);
+    leg->call.announced = false;
+}
+
 void pg_leg_cancel(pg_leg *leg)
 {
     if (pg_leg_over(leg))
@@ -102,6 +115,8 @@ static void complete(pg_leg *leg)
 {
     leg->ready = leg->held.len;
     stop(leg, PG_LEG_COMPLETE);
+    if (leg->role == PG_ROLE_PREFILL)
+        pg_relay_give_details(leg);
     notify(leg);
 }
 
@@ -311,7 +326,8 @@ const char *pg_leg_start(pg_exchange *exchange, const pg_leg_plan *plan, pg_leg 
     }
     leg->load = load;
     if (!plan->is_side) {
-        pg_load_charge(&leg->load, &exchange->prompt, plan->expects_stream, now);
+        pg_load_charge(&leg->load, &exchange->prompt, plan->expects_stream,
+                       plan->role == PG_ROLE_DECODE, now);
         leg->text_bytes = pg_prompt_text_bytes(&exchange->prompt);
     }
     pg_buf_free(&exchange->prompt.blocks); /* a stream may stay open for long */

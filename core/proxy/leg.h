@@ -95,6 +95,10 @@ pg_leg *pg_leg_find(const pg_exchange *exchange, int id);
 void pg_leg_cancel(pg_leg *leg);
 void pg_leg_fail(pg_leg *leg, const char *reason, const char *cause);
 
+/* Fails a leg whose answer is of no use, even a complete one. The driver no longer sees its head.
+ */
+void pg_leg_reject(pg_leg *leg, const char *reason, const char *cause);
+
 void pg_leg_free(pg_leg *leg);
 
 /* Tells the driver, if the exchange has a stream from that backend; or, if that `is_hung`, any leg

@@ -418,3 +418,32 @@ bool pg_relay_replace(pg_leg *leg, pg_str body)
     leg->ready = leg->held.len;
     return charge(leg);
 }
+
+void pg_relay_give_details(pg_leg *leg)
+{
+    pg_amendment *amendment = leg->exchange ? leg->exchange->amendment : NULL;
+
+    if (!amendment || amendment->source != leg->id || leg->state != PG_LEG_COMPLETE)
+        return;
+    pg_amendment_take_details(amendment, pg_relay_held(leg));
+    pg_relay_drop_held(leg); /* a stream may stay open for long */
+}
+
+void pg_relay_amend(pg_leg *leg)
+{
+    const pg_amendment *amendment = leg->exchange->amendment;
+    pg_str body = pg_relay_held(leg);
+    pg_json_error error;
+    pg_buf amended = {0};
+
+    if (!amendment || leg->state != PG_LEG_COMPLETE || leg->framing == PG_LEG_EVENTS ||
+        !pg_amend_may_apply(amendment, body, true) ||
+        !pg_json_scan(body, PG_JSON_MAX_DEPTH, NULL, &error))
+        return;
+    pg_amend(amendment, body, &amended);
+    if (amended.failed || !pg_relay_replace(leg, pg_buf_str(&amended)))
+        pg_leg_reject(leg, "overloaded", "too much is buffered (--max-buffered-size)");
+    else if (amendment->details.len)
+        pg_event_read_details(&leg->answer.usage, pg_buf_str(&amendment->details));
+    pg_buf_free(&amended);
+}

@@ -20,6 +20,12 @@ pg_str pg_relay_held(const pg_leg *leg);
 /* Replaces the body of a complete leg. False if the budget or the memory is spent. */
 bool pg_relay_replace(pg_leg *leg, pg_str body);
 
+/* If it is the complete leg that the exchange's amendment awaits, gives that its details. */
+void pg_relay_give_details(pg_leg *leg);
+
+/* Applies the exchange's amendment, if the leg holds a whole JSON answer. */
+void pg_relay_amend(pg_leg *leg);
+
 /* Whether its events are for the exchange's ledger. */
 static inline bool pg_relay_has_ledger(const pg_leg *leg)
 {

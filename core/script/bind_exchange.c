@@ -15,6 +15,18 @@ static int l_wait(lua_State *L)
     return pg_job_wait(L, pg_job_check(L), pg_lua_opt_timeout_ms(L, 2), NULL);
 }
 
+static int l_allow_wake(lua_State *L)
+{
+    pg_job_allow_wake(L, pg_job_check(L));
+    return 0;
+}
+
+static int l_wake(lua_State *L)
+{
+    pg_job_wake(L, 1);
+    return 0;
+}
+
 static int l_set_head(lua_State *L)
 {
     pg_exchange *exchange = check_exchange(L);
@@ -108,6 +120,8 @@ int pg_open_exchange(lua_State *L)
 {
     static const luaL_Reg functions[] = {
         {"wait", l_wait},
+        {"allow_wake", l_allow_wake},
+        {"wake", l_wake},
         {"set_head", l_set_head},
         {"drop_head", l_drop_head},
         {"write", l_write},

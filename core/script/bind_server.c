@@ -173,7 +173,7 @@ static int l_evacuate(lua_State *L)
 
 static int l_drain(lua_State *L PG_UNUSED)
 {
-    pg_server_drain();
+    pg_server_drain(luaL_optint(L, 1, -1));
     return 0;
 }
 

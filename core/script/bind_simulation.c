@@ -62,7 +62,7 @@ static int l_start_leg(lua_State *L)
         return 0;
     leg->meter = pg_meter_ref(meter);
     if (prompt) {
-        pg_load_charge(&leg->load, prompt, is_stream, now);
+        pg_load_charge(&leg->load, prompt, is_stream, false, now);
         leg->text_bytes = pg_prompt_text_bytes(prompt);
     }
     return 1;

@@ -12,6 +12,14 @@ void pg_job_set_handlers(lua_State *L)
     dispatch_function = luaL_ref(L, LUA_REGISTRYINDEX);
 }
 
+/* Pops the value. */
+static void register_job(lua_State *L, const pg_job *job)
+{
+    lua_rawgeti(L, LUA_REGISTRYINDEX, job->state_anchor);
+    lua_insert(L, -2);
+    lua_rawset(L, LUA_REGISTRYINDEX);
+}
+
 static void destroy(pg_resource *resource)
 {
     pg_job *job = PG_OWNER(resource, pg_job, resource);
@@ -21,6 +29,10 @@ static void destroy(pg_resource *resource)
     if (job->draft.ptr)
         pg_timeline_publish_draft(&job->draft);
     pg_exchange_free(&job->exchange);
+    if (job->is_wakeable) {
+        lua_pushnil(pg_this_vm->L);
+        register_job(pg_this_vm->L, job);
+    }
     if (job->state)
         luaL_unref(pg_this_vm->L, LUA_REGISTRYINDEX, job->state_anchor);
     free(job);
@@ -103,6 +115,24 @@ pg_job *pg_job_check(lua_State *L)
     if (!job || !job->state || job->state != lua_topointer(L, 1))
         pg_lua_raise(L, "this req is stale: it belongs to another request");
     return job;
+}
+
+void pg_job_allow_wake(lua_State *L, pg_job *job)
+{
+    lua_pushlightuserdata(L, job);
+    register_job(L, job);
+    job->is_wakeable = true;
+}
+
+void pg_job_wake(lua_State *L, int index)
+{
+    luaL_checktype(L, index, LUA_TTABLE);
+    lua_pushvalue(L, index);
+    lua_rawget(L, LUA_REGISTRYINDEX);
+    pg_job *job = lua_touserdata(L, -1);
+    lua_pop(L, 1);
+    if (job)
+        on_changed(&job->exchange);
 }
 
 static int finish_waiting(lua_State *L, void *operation)

@@ -18,6 +18,7 @@ typedef struct pg_job {
     bool awaits_change;
     bool changed;
     bool interrupted;
+    bool is_wakeable; /* so the registry has it, under its state */
 } pg_job;
 
 /* Pops this thread's two Lua functions: `dispatch(tag)` drives a new exchange, and, above it,
@@ -35,6 +36,12 @@ void pg_job_each(void (*visit)(pg_job *, void *context), void *context);
 
 /* The running job, if the first argument is its state table. Raises otherwise. */
 pg_job *pg_job_check(lua_State *L);
+
+/* Lets other tasks end the job's waits, by pg_job_wake. */
+void pg_job_allow_wake(lua_State *L, pg_job *job);
+
+/* Does nothing unless the table at `index` is the state of a job that has allowed this. */
+void pg_job_wake(lua_State *L, int index);
 
 /* For a binding: waits until the exchange has changed since the last such wait, or time is up.
  * Then `report`, unless it is NULL, pushes the results. */

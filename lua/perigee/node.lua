@@ -126,9 +126,11 @@ end
 
 ---@param fd integer a listening socket
 ---@param handler? fun(s: perigee.State) the public routes, if nil
+---@return integer tag
 function M.accept(fd, handler)
   listeners[#listeners + 1] = handler or serve_public
   server.accept(fd, #listeners)
+  return #listeners
 end
 
 ---@param files table<string, string>

@@ -3,10 +3,12 @@ local fleet = require("perigee.fleet")
 local lifecycle = require("perigee.lifecycle")
 local members = require("perigee.fleet.member")
 local messages = require("perigee.messages")
+local metaserver = require("perigee.split.metaserver")
 local node = require("perigee.node")
 local perf = require("perigee.perf")
 local server = require("perigee.core.server")
 local system = require("perigee.core.system")
+local tables = require("perigee.util.tables")
 local task = require("perigee.core.task")
 local thread = require("perigee.core.thread")
 
@@ -16,6 +18,8 @@ local DRAIN_POLL_SECONDS = 0.005
 
 ---@type perigee.Version?
 local prepared
+---@type integer?
+local metaserver_tag
 
 -- The control thread waits for an answer to each of these. It is a problem, or nil.
 ---@type table<string, fun(message: table): string?>
@@ -49,11 +53,12 @@ end
 
 function COMMANDS.accept(message)
   node.accept(message.fd)
+  metaserver_tag = message.metaserver_fd and node.accept(message.metaserver_fd, metaserver.serve)
 end
 
 -- These get no answer.
 ---@type table<string, fun(message: table)>
-local NOTICES = {}
+local NOTICES = tables.copy(metaserver.NOTICES)
 
 function NOTICES.fleet(message)
   fleet.install(message.fleet)
@@ -70,7 +75,7 @@ function NOTICES.fail_health()
 end
 
 function NOTICES.drain()
-  server.drain()
+  server.drain(metaserver_tag)
   task.spawn(function()
     while server.is_busy() do
       task.sleep(DRAIN_POLL_SECONDS)

@@ -299,6 +299,7 @@ function JsonDocument:insert(place, value) end
 ---@field model string may be set, which edits the body and changes the pool
 ---@field stream boolean
 ---@field role perigee.Role of the leg that is being routed
+---@field split? boolean set it to force or forbid separate prefill and decode stages
 ---@field attempt integer 1, and one more for each backend that has failed the request
 ---@field priority number the higher leaves the router's queue first; 0 by default; may be set
 ---@field queued number seconds that it has waited in the router's queue

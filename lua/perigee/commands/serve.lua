@@ -5,6 +5,7 @@ local events = require("perigee.control.events")
 local export = require("perigee.export")
 local listen = require("perigee.util.listen")
 local messages = require("perigee.messages")
+local metaserver = require("perigee.split.metaserver")
 local monitoring = require("perigee.health")
 local node = require("perigee.node")
 local options = require("perigee.options")
@@ -15,6 +16,7 @@ local precise = require("perigee.precise")
 local recording = require("perigee.export.recording")
 local releases = require("perigee.control.releases")
 local reload = require("perigee.control.reload")
+local roles = require("perigee.split.roles")
 local scraping = require("perigee.scraping")
 local server = require("perigee.core.server")
 local shared = require("perigee.core.shared")
@@ -50,9 +52,28 @@ local function configure(settings)
   return problem and ("--backend-ca-file %s: %s"):format(settings.backend_ca_file, problem)
 end
 
+-- Before the workers get the settings, which then have the URL that engines call.
 ---@param settings perigee.Settings
+---@return integer[]? sockets
 ---@return string? problem
-local function open_ports(settings)
+local function open_metaserver(settings)
+  if settings.disaggregation ~= "layerwise" then
+    return {}
+  end
+  local sockets, url =
+    listen.open(settings.metaserver_host, settings.metaserver_port, settings.workers)
+  if not sockets then
+    return nil, "--metaserver-port: " .. url
+  end
+  settings.metaserver_url = settings.metaserver_url or url
+  system.log("info", "metaserver for decode engines on " .. url)
+  return sockets
+end
+
+---@param settings perigee.Settings
+---@param metaserver_sockets integer[]
+---@return string? problem
+local function open_ports(settings, metaserver_sockets)
   local sockets, url = listen.open(settings.host, settings.port, settings.workers)
   if not sockets then
     return url
@@ -65,7 +86,7 @@ local function open_ports(settings)
     admin.start(admin_sockets[1], admin_url, settings)
   end
   workers.ask(function(index)
-    return { kind = "accept", fd = sockets[index] }
+    return { kind = "accept", fd = sockets[index], metaserver_fd = metaserver_sockets[index] }
   end)
   local plural = settings.workers == 1 and "" or "s"
   system.log("info", ("listening on %s with %d worker%s"):format(url, settings.workers, plural))
@@ -78,12 +99,14 @@ local function start(settings)
   if not files then
     return "--script-dir: " .. fingerprint
   end
-  local problem = configure(settings) or recording.start(settings)
-  if problem then
+  local metaserver_sockets, problem = open_metaserver(settings)
+  problem = problem or configure(settings) or recording.start(settings)
+  if problem or not metaserver_sockets then
     return problem
   end
   export.start(settings)
   discovery.watch(events.follow)
+  discovery.watch(roles.reporter(settings))
   scraping.start(settings)
   perf_keeper.start(settings)
   monitoring.start(settings)
@@ -92,7 +115,7 @@ local function start(settings)
   stats_logger.start(settings)
   workers.start(settings.workers)
   workers.ask({ kind = "setup", settings = settings, fleet = discovery.description })
-  problem = releases.release(files, false) or open_ports(settings)
+  problem = releases.release(files, false) or open_ports(settings, metaserver_sockets)
   if not problem then
     task.spawn(reload.watch, settings, fingerprint)
   end
@@ -118,6 +141,7 @@ local function handle_messages(stop)
     perf_collect = perf_keeper.on_collect,
     perf_take = perf_keeper.on_take,
     perf_reply = perf.on_reply,
+    callback = metaserver.NOTICES.callback, -- for a subrequest from on_tick
     SIGINT = on_stop_signal,
     SIGTERM = on_stop_signal,
     SIGHUP = function()

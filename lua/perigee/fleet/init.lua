@@ -8,6 +8,7 @@ local M = {}
 ---@class perigee.Pool
 ---@field model string
 ---@field members perigee.Member[] sorted by URL
+---@field by_role table<string, perigee.Member[]?>
 ---@field has_fallback boolean
 ---@field rings table<string, perigee.core.Ring>
 ---@field ring_count? integer
@@ -24,6 +25,7 @@ local M = {}
 ---@field pools table<string, perigee.Pool>
 ---@field models string[] those with a backend now, in the order of the backends
 ---@field first_seen table<string, integer>
+---@field has_encoders? boolean
 ---@field slots integer above that of every backend in the prefix index
 
 ---@param all perigee.Member[]
@@ -34,13 +36,17 @@ function M.new(all, first_seen)
   for _, member in ipairs(all) do
     local model = member.model
     if not fleet.pools[model] then
-      fleet.pools[model] = { model = model, members = {}, has_fallback = false, rings = {} }
+      fleet.pools[model] =
+        { model = model, members = {}, by_role = {}, has_fallback = false, rings = {} }
       table.insert(fleet.models, model)
     end
     local pool = fleet.pools[model]
     member.pool, fleet.slots = pool, math.max(fleet.slots, (member.slot or 0) + 1)
     pool.has_fallback = pool.has_fallback or member.fallback_only
     table.insert(pool.members, member)
+    pool.by_role[member.role] = pool.by_role[member.role] or {}
+    table.insert(pool.by_role[member.role], member)
+    fleet.has_encoders = fleet.has_encoders or member.role == "encode"
   end
   for _, pool in pairs(fleet.pools) do
     table.sort(pool.members, function(a, b)
@@ -90,6 +96,7 @@ end
 -- Which of a pool's backends may take one leg, if they have room.
 ---@class perigee.Offer
 ---@field role string
+---@field is_exact? boolean those that can do both do not stand in for that role
 ---@field fallback boolean offers the `fallback_only` backends instead of the others
 ---@field worst integer the highest state of health that will do
 ---@field is_final? boolean a backend in its slow start may not decline
@@ -103,7 +110,7 @@ end
 function M.is_offered(offer, member)
   local failed, allowed = offer.failed, offer.allowed
   return member.fallback_only == offer.fallback
-    and (member.role == "both" or member.role == offer.role)
+    and (member.role == offer.role or member.role == "both" and not offer.is_exact)
     and not (failed and failed[member.url])
     and (not allowed or allowed[member] == true)
 end

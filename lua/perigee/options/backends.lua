@@ -1,5 +1,6 @@
 -- Backend entries: made from a table of fields, and merged to one for each URL.
 local precise = require("perigee.options.precise")
+local split = require("perigee.options.split")
 local suggest = require("perigee.util.suggest")
 local tables = require("perigee.util.tables")
 local text = require("perigee.util.text")
@@ -14,6 +15,7 @@ local M = {}
 ---@field weight number
 ---@field capacity? integer
 ---@field role "both"|"encode"|"prefill"|"decode"
+---@field bootstrap_port? integer
 ---@field engine_kind string
 ---@field key? string
 ---@field upstream_model? string
@@ -47,8 +49,10 @@ M.FIELDS = {
   { name = "capacity", type = "integer", min = 1, max = 1000000000,
     default_help = "`--backend-capacity`",
     help = "how many requests it may have in flight" },
-  { name = "role", type = "choice", choices = { "both", "encode", "prefill", "decode" },
+  { name = "role", type = "choice", choices = split.ROLES,
     default = "both", help = "the stage of a request that it serves" },
+  { name = "bootstrap_port", type = "integer", min = 1, max = 65535,
+    default_help = "`--bootstrap-port`", help = "of an SGLang prefill engine's bootstrap service" },
   { name = "engine_kind", type = "choice", choices = M.ENGINE_KINDS,
     default_help = "`--engine-kind`", help = "what engine it is" },
   { name = "key_file", type = "path", help = "a file with the engine's API key on one line" },
@@ -171,6 +175,7 @@ function M.build(fields, context)
     "weight",
     "capacity",
     "role",
+    "bootstrap_port",
     "upstream_model",
     "fallback_only",
   }) do

@@ -3,6 +3,7 @@
 --   build/perigee lua lua/perigee/options/generate.lua
 local backends = require("perigee.options.backends")
 local cpus = require("perigee.options.cpus")
+local split = require("perigee.options.split")
 local url = require("perigee.util.url")
 
 -- `unavailable` marks an option whose feature does not exist yet. Giving the option then "fails"
@@ -84,6 +85,8 @@ return {
   { name = "static-models", type = "list", placeholder = "MODEL,MODEL", baseline = true,
     default_help = "ask each engine's /v1/models",
     help = "the model of each URL, in the same order" },
+  { name = "static-model-labels", type = "list", placeholder = "LABEL,LABEL",
+    help = "the label `model` of each URL, in the same order" },
   { name = "engine-kind", type = "choice", placeholder = "KIND", choices = backends.ENGINE_KINDS,
     default = "auto",
     help = "what engine the backends are" },
@@ -153,6 +156,32 @@ return {
     help = "MiB for perigee.shared" },
   { name = "script-trusted", type = "switch",
     help = "run scripts compiled, without the sandbox or the CPU and memory limits" },
+
+  { section = "Disaggregation",
+    name = "disaggregation", type = "choice", placeholder = "PROTOCOL", choices = split.PROTOCOLS,
+    default_help = "off",
+    help = "how a prefill engine hands a request to a decode engine" },
+  { name = "static-roles", type = "list", placeholder = "ROLE,ROLE",
+    help = "the role of each URL, in the same order: encode, prefill, decode or both" },
+  { name = "role-label", type = "string", placeholder = "NAME", default = "perigee/role",
+    help = "the label of a backend or a pod that gives its role" },
+  { name = "prefill-model-labels", type = "list", placeholder = "LABEL,LABEL",
+    help = "backends whose label `model` is one of these prefill" },
+  { name = "decode-model-labels", type = "list", placeholder = "LABEL,LABEL",
+    help = "backends whose label `model` is one of these decode" },
+  { name = "split-min-tokens", type = "integer", default = 256, min = 0, max = 1e9,
+    help = "a prompt with fewer uncached tokens goes to a backend that can do both" },
+  { name = "handoff-timeout", type = "time", default = 300, above = 0, max = MONTH,
+    help = "time for a request's encode and prefill stages; past it, 504" },
+  { name = "bootstrap-port", type = "integer", default = 8998, min = 1, max = 65535,
+    help = "for sglang: the port of each prefill engine's bootstrap service" },
+  { name = "metaserver-host", type = "host", default = "127.0.0.1",
+    help = "for layerwise: the address that decode engines call back; keep clients from it" },
+  { name = "metaserver-port", type = "integer", default = 12000, min = 0, max = 65535,
+    help = "its port; 0 takes any free one" },
+  { name = "metaserver-url", type = "string", placeholder = "URL",
+    default_help = "that address and port",
+    help = "what the engines are told to call" },
 
   { section = "Precise mode",
     name = "precise", type = "switch",

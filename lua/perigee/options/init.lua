@@ -6,6 +6,7 @@ local environment = require("perigee.options.environment")
 local otel = require("perigee.options.otel")
 local parser = require("perigee.options.parser")
 local precise = require("perigee.options.precise")
+local split = require("perigee.options.split")
 local static = require("perigee.options.static")
 local system = require("perigee.core.system")
 local values = require("perigee.options.values")
@@ -90,6 +91,7 @@ local function gather(line, env, is_tool)
     or otel.fill(settings, given, env)
     or static.fill(settings, given, file, is_tool)
     or precise.fill(settings, given)
+    or split.fill(settings, given, env)
   return not cause and settings or nil, cause
 end
 

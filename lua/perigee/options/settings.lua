@@ -16,6 +16,7 @@
 ---@field service_discovery "static"|"k8s"
 ---@field static_backends? string[]
 ---@field static_models? string[]
+---@field static_model_labels? string[]
 ---@field engine_kind "auto"|"vllm"|"sglang"|"trtllm"|"llamacpp"|"openai"
 ---@field backend_capacity? integer
 ---@field backend_ca_file? string
@@ -46,6 +47,17 @@
 ---@field script_memory_mb integer
 ---@field shared_memory_mb integer
 ---@field script_trusted boolean
+---@field disaggregation? "nixl"|"layerwise"|"sglang"|"trtllm"|"disaggregated_prefill"|"disaggregated_prefill_orchestrated"
+---@field static_roles? string[]
+---@field role_label string
+---@field prefill_model_labels? string[]
+---@field decode_model_labels? string[]
+---@field split_min_tokens integer
+---@field handoff_timeout number
+---@field bootstrap_port integer
+---@field metaserver_host string
+---@field metaserver_port integer
+---@field metaserver_url? string
 ---@field precise boolean
 ---@field kv_events_port integer
 ---@field kv_replay_port? integer

@@ -17,22 +17,45 @@ or list them in a file, and give --config FILE:
 -- What to build a backend from, and how to begin a message about it.
 ---@alias perigee.BackendSource { fields: any, origin: fun(place?: perigee.OptionPlace): string }
 
+-- The options that go with --static-backends, position by position.
+local LISTS = {
+  { key = "static_models", field = "models", noun = "model" },
+  { key = "static_roles", field = "role", noun = "role" },
+  { key = "static_model_labels", field = "labels", noun = "label" },
+}
+
+---@param entry perigee.Given?
+---@return perigee.Given?
+local function with_value(entry)
+  return entry and entry.value and entry or nil
+end
+
 ---@param urls perigee.Given
----@param models? perigee.Given
+---@param given table<string, perigee.Given>
 ---@return perigee.BackendSource[]? sources
 ---@return string? cause
-local function from_lists(urls, models)
-  if models and #models.value ~= #urls.value then
-    local template = "%s has %d, but %s has %d: give one model for each URL, "
-      .. "and repeat a URL that serves several"
-    return nil, template:format(urls.origin, #urls.value, models.origin, #models.value)
+local function from_lists(urls, given)
+  local columns = {}
+  for _, list in ipairs(LISTS) do
+    local column = with_value(given[list.key])
+    if column and #column.value ~= #urls.value then
+      local template = "%s has %d, but %s has %d: give one %s for each URL"
+        .. (list.noun == "model" and ", and repeat a URL that serves several" or "")
+      return nil, template:format(urls.origin, #urls.value, column.origin, #column.value, list.noun)
+    end
+    columns[list.noun] = column
   end
-  local function origin()
-    return urls.origin
+  local function origin(place)
+    return (place and columns[place[2]] or urls).origin
   end
   local sources = {}
   for i, url in ipairs(urls.value) do
-    sources[i] = { fields = { url = url, model = models and models.value[i] }, origin = origin }
+    local function cell(noun)
+      return columns[noun] and columns[noun].value[i]
+    end
+    local labels = cell("label") and { model = cell("label") }
+    local fields = { url = url, model = cell("model"), role = cell("role"), labels = labels }
+    sources[i] = { fields = fields, origin = origin }
   end
   return sources
 end
@@ -62,17 +85,18 @@ end
 ---@return perigee.BackendSource[]? sources
 ---@return string? cause
 local function choose_sources(given, file)
-  local function with_value(entry)
-    return entry and entry.value and entry
-  end
-  local urls, models = with_value(given.static_backends), with_value(given.static_models)
+  local urls = with_value(given.static_backends)
   local listed = file and file.root.backends ~= nil
   if file and listed and urls and urls == file.given.static_backends then
     return nil, urls.origin .. ": the file has a backends list too; keep one of them"
   elseif urls then
-    return from_lists(urls, models)
-  elseif listed and models then
-    return nil, models.origin .. ": goes with --static-backends; in the backends list, use models"
+    return from_lists(urls, given)
+  end
+  for _, list in ipairs(listed and LISTS or {}) do
+    if with_value(given[list.key]) then
+      local advice = "%s: goes with --static-backends; in the backends list, use %s"
+      return nil, advice:format(given[list.key].origin, list.field)
+    end
   end
   if file and listed then
     return from_file(file)

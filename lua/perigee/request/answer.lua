@@ -74,6 +74,7 @@ end
 ---@field plain? boolean the body is production-stack's, {"error": message}
 ---@field headers? table<string, string>
 ---@field body? string the engine's own
+---@field is_backends? boolean a leg has failed
 
 -- Ends the answer with an error, in the clearest form that is still possible.
 ---@param s perigee.State
@@ -87,6 +88,9 @@ function M.fail(s, failure)
   local body = failure.body
     or failure.plain and json.encode({ error = failure.message })
     or s.dialect.error_body(failure.status, failure.code, failure.message)
+  if s.error_type and failure.is_backends and not failure.body then
+    body = json.set_raw(body, { "error", "type" }, json.encode(s.error_type))
+  end
   if not committed then
     M.send(s, failure.status, body, failure.headers)
   elseif s.sends_events then

@@ -33,8 +33,16 @@ local M = {}
 ---@type perigee.Delivery
 M.ATTEMPT = { may_retry = true, is_movable = true }
 
-M.BUSY = tables.set_of({ 429, 502, 503 })
+local BUSY = tables.set_of({ 429, 502, 503 })
 local FAULTLESS = tables.set_of({ "cancelled", "evacuate", "hung", "recomputed", "stop_string" })
+
+-- Whether another backend may do better. A stage's 500 is mostly a transfer that has failed.
+---@param s perigee.State
+---@param status integer?
+---@return boolean
+function M.is_busy(s, status)
+  return BUSY[status] == true or s.has_stages == true and (status or 0) >= 500
+end
 
 -- Waits for the leg's head.
 ---@param s perigee.State
@@ -128,6 +136,13 @@ local function await_relay(s, leg, options)
   end
 end
 
+---@param s perigee.State
+---@param leg integer
+---@return boolean
+local function is_json(s, leg)
+  return (s.host.leg.header(s, leg, "content-type") or ""):lower():find("^application/json") ~= nil
+end
+
 -- Takes the leg's head for the answer's, or checks that the leg can join the answer.
 ---@param s perigee.State
 ---@param leg integer
@@ -143,10 +158,16 @@ local function take_head(s, leg, member, options)
     return "evacuate"
   elseif not status then
     return reason, cause
-  elseif M.BUSY[status] and (options.may_retry or options.resumes) then
+  elseif M.is_busy(s, status) and (options.may_retry or options.resumes) then
     return "busy", ("the engine answered %d"):format(status)
   end
   local is_events = select(4, host.leg.poll(s, leg))
+  if leg == s.unamended_leg and status == 200 and not is_events and is_json(s, leg) then
+    reason, cause = response.await_body(s, leg)
+    if reason then
+      return reason, cause
+    end
+  end
   local committed, ended = host.exchange.progress(s)
   local fits = not committed or is_events and s.sends_events
   if not ended and (not fits or status ~= 200 and (committed or options.resumes)) then
@@ -208,7 +229,8 @@ local function pass_on(s, leg, member, options)
   local host, chain = s.host, s.chain
   if
     options == M.ATTEMPT
-    and not (chain.on_response or chain.on_chunk or s.retries or s.version.settings.debug_headers)
+    and not (chain.on_response or chain.on_chunk or s.retries or s.splits)
+    and not s.version.settings.debug_headers
   then
     local relayed, complete, is_events = host.leg.forward(s, leg)
     while relayed == nil do

@@ -97,7 +97,7 @@ end
 
 ---@param result any from `try`
 ---@return boolean
-function M.can_wait(result)
+local function can_wait(result)
   return result == failures.full or getmetatable(result) == routing.Hold
 end
 
@@ -119,12 +119,12 @@ end
 ---@param plan? perigee.LegPlan
 ---@return integer? leg
 ---@return perigee.Member|perigee.Failure|nil
-function M.wait(s, result, plan)
+local function wait(s, result, plan)
   local exchange, now = s.host.exchange, s.host.now
   local timeout, queued_before, since = s.version.settings.queue_timeout, s.queued, now()
   local leg, outcome = nil, result ---@type integer?, any
   timeline.begin_wait(s, since)
-  while not leg and M.can_wait(outcome) do
+  while not leg and can_wait(outcome) do
     local hold = outcome ~= failures.full and outcome
     local left = since + math.min(hold and hold.max_wait or timeout, timeout) - now()
     if left <= 0 and not hold then
@@ -153,6 +153,22 @@ function M.wait(s, result, plan)
   return leg, outcome
 end
 
+-- Routes a leg and starts it.
+---@param s perigee.State
+---@param may_wait boolean|"for_holds" in the queue; the last is not for want of room
+---@param plan? perigee.LegPlan
+---@return integer? leg
+---@return perigee.Member|perigee.Failure|nil
+function M.place(s, may_wait, plan)
+  local leg, result = M.try(s, true, plan)
+  if leg or not can_wait(result) then
+    return leg, result --[[@as perigee.Member]]
+  elseif not may_wait or may_wait == "for_holds" and result == failures.full then
+    return nil, failures.full
+  end
+  return wait(s, result --[[@as perigee.Hold]], plan)
+end
+
 -- Whether what keeps this request waiting may not apply to the next in line.
 ---@param s perigee.State
 ---@param hold perigee.Hold|false
@@ -160,7 +176,7 @@ end
 ---@package
 function M.others_may_go(s, hold)
   local is_narrowed = s.failed or s.pinned or s.accept or s.chain.filter or s.role ~= "both"
-  return (is_narrowed or hold and not hold.blocks) and true or false
+  return (is_narrowed or s.splits or hold and not hold.blocks) and true or false
 end
 
 return M

@@ -14,6 +14,7 @@ local CREDENTIAL_HEADERS = { "authorization", "x-api-key", "api-key" }
 ---@field model string
 ---@field stream boolean
 ---@field role string
+---@field is_role_exact? boolean
 
 -- Call before any change.
 ---@param s perigee.State
@@ -23,8 +24,8 @@ function M.prepare(s)
   end
   s.marks = s.marks or {}
   while #s.marks < s.scope do
-    local mark =
-      { path = s.path, query = s.query, model = s.model, stream = s.stream, role = s.role }
+    local mark = { path = s.path, query = s.query, model = s.model, stream = s.stream }
+    mark.role, mark.is_role_exact = s.role, s.is_role_exact
     s.marks[#s.marks + 1] = mark
     s.host.request.mark(s)
   end
@@ -47,7 +48,7 @@ function M.close(s, outer)
     local mark = table.remove(marks)
     s.host.request.undo(s)
     s.path, s.query, s.model, s.stream = mark.path, mark.query, mark.model, mark.stream
-    s.role = mark.role
+    s.role, s.is_role_exact = mark.role, mark.is_role_exact
     prompt.forget(s)
   end
 end
@@ -145,6 +146,14 @@ function M.set_body(s, body)
     error("a body must be a JSON object: " .. cause, 0)
   end
   s.model, s.stream = model or s.model, s.host.request.get_raw(s, "stream") == "true"
+end
+
+---@param s perigee.State
+---@param role string
+---@param is_exact? boolean backends that can do both are not offered
+function M.set_role(s, role, is_exact)
+  M.prepare(s)
+  s.role, s.is_role_exact = role, is_exact
 end
 
 -- Sets the path or the query, which go into the request line as they are.

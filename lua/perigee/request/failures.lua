@@ -3,12 +3,13 @@
 local M = {}
 
 local RETRY_SOON = { ["retry-after"] = "1" }
+local OF_BACKEND = { is_backends = true }
 
 ---@param outcome perigee.Outcome
 ---@param status integer
 ---@param code string
 ---@param message string
----@param extra? { plain?: boolean, headers?: table<string, string> }
+---@param extra? { plain?: boolean, headers?: table<string, string>, is_backends?: boolean }
 ---@return perigee.Failure
 local function failure(outcome, status, code, message, extra)
   extra = extra or {}
@@ -19,6 +20,7 @@ local function failure(outcome, status, code, message, extra)
     message = message,
     plain = extra.plain,
     headers = extra.headers,
+    is_backends = extra.is_backends,
   }
 end
 
@@ -59,6 +61,18 @@ function M.bad_body(problem, cause, offset, coding)
   local syntax = invalid("invalid_json", "request body must be valid JSON", true)
   syntax.headers = { ["x-perigee-error"] = detail }
   return syntax
+end
+
+M.unsplittable = invalid(
+  "unsplittable",
+  "this model is served in stages, which takes one prompt and one choice in a request"
+)
+
+---@param most integer
+---@return perigee.Failure
+function M.too_many_prompts(most)
+  local cause = "this model is served in stages, which takes %d prompts in a request at most"
+  return invalid("unsplittable", cause:format(most))
 end
 
 -- A model's name is the client's text, and may be as long as its body.
@@ -134,12 +148,8 @@ function M.leg_failed(reason, cause, refusal)
     cause = ("%s, and the answer cannot be resumed (%s)"):format(cause, refusal:sub(1, 200))
   end
   if reason == "unreachable" then
-    return failure(
-      "unavailable",
-      502,
-      "attempts_spent",
-      "No backend could be reached: " .. cause .. "."
-    )
+    local message = "No backend could be reached: " .. cause .. "."
+    return failure("unavailable", 502, "attempts_spent", message, OF_BACKEND)
   elseif reason == "overloaded" then
     return busy(503, reason, "The router cannot hold the answer: " .. cause .. ".")
   end
@@ -149,7 +159,8 @@ function M.leg_failed(reason, cause, refusal)
     timed_out and "timeout" or "failed",
     timed_out and 504 or 502,
     "backend_" .. reason,
-    message
+    message,
+    OF_BACKEND
   )
 end
 

@@ -5,9 +5,9 @@ local chunks = require("perigee.request.chunks")
 local delivery = require("perigee.request.delivery")
 local dispatch = require("perigee.request.dispatch")
 local edits = require("perigee.request.edits")
-local failures = require("perigee.request.failures")
 local members = require("perigee.fleet.member")
 local response = require("perigee.request.response")
+local split = require("perigee.split")
 local tables = require("perigee.util.tables")
 local task = require("perigee.core.task")
 local timeline = require("perigee.request.timeline")
@@ -124,8 +124,7 @@ local function apply(s, plan, member)
     edits.set(s, "model", model)
   end
   if plan.role then
-    edits.prepare(s)
-    s.role = plan.role
+    edits.set_role(s, plan.role)
   end
   if plan.path then
     edits.set_target(s, "path", plan.path)
@@ -163,13 +162,12 @@ local function start(s, plan, member)
     local id, failure = timeline.unrouted(s, dispatch.start, member, plan)
     return id, failure or member
   end
-  local id, result = dispatch.try(s, not plan.detach, plan)
-  if dispatch.can_wait(result) and s.is_moving then
-    return nil, failures.full -- the stream would stand still meanwhile
-  elseif dispatch.can_wait(result) and not plan.detach then
-    return dispatch.wait(s, result --[[@as perigee.Hold]], plan)
+  if plan.detach then
+    return dispatch.try(s, false, plan)
   end
-  return id, result
+  -- A stream that is to move would stand still while it waits.
+  local place = s.splits and not (plan.role or plan.side) and split.place or dispatch.place
+  return place(s, not s.is_moving, plan)
 end
 
 ---@param s perigee.State

@@ -4,7 +4,9 @@ local delivery = require("perigee.request.delivery")
 local dispatch = require("perigee.request.dispatch")
 local edits = require("perigee.request.edits")
 local failures = require("perigee.request.failures")
+local fleet = require("perigee.fleet")
 local hooks = require("perigee.request.hooks")
+local metaserver = require("perigee.split.metaserver")
 local recording = require("perigee.export.recording")
 local recovery = require("perigee.request.recovery")
 local req = require("perigee.request.req")
@@ -14,6 +16,7 @@ local retries = require("perigee.request.retries")
 local rival = require("perigee.request.rival")
 local routing = require("perigee.request.routing")
 local stage_metrics = require("perigee.metrics.stages")
+local split = require("perigee.split")
 local timeline = require("perigee.request.timeline")
 local tokenizer = require("perigee.precise.tokenizer")
 local trace = require("perigee.request.trace")
@@ -97,16 +100,10 @@ end
 ---@param may_wait boolean for a backend to have room
 ---@return perigee.Failure?
 local function forward(s, may_wait)
+  local place = s.splits and split.place or dispatch.place
   local broken, busy
   repeat
-    local leg, chosen = dispatch.try(s, true)
-    if
-      not leg
-      and dispatch.can_wait(chosen)
-      and (may_wait or broken or chosen ~= failures.full)
-    then
-      leg, chosen = dispatch.wait(s, chosen --[[@as perigee.Hold]])
-    end
+    local leg, chosen = place(s, may_wait or broken ~= nil or "for_holds")
     if not leg and broken and chosen then
       break
     elseif not leg then
@@ -172,6 +169,9 @@ end
 ---@param s perigee.State
 local function finish(s)
   local record, leg = s.host.record, s.leg
+  if s.splits then
+    metaserver.close(s)
+  end
   local outcome = record.conclude(s, leg, s.outcome)
   if not outcome then
     local usage = result.of(s).usage
@@ -246,6 +246,9 @@ function M.serve(s)
   end
   request_metrics.count_arrival(s.model)
   local version = s.version
+  if s.has_protocol or fleet.current.has_encoders and not version.services.host then
+    split.admit(s)
+  end
   if version.trials_left > 0 then
     version.trials_left, s.on_trial = version.trials_left - 1, true
     version.report_trial("began")

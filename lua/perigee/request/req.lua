@@ -174,6 +174,10 @@ function getters.remote_addr(s)
   return s.host.request.remote_addr(s)
 end
 
+function getters.split(s)
+  return s.split_wish
+end
+
 function getters.ctx(s)
   s.ctx = s.ctx or {}
   return s.ctx
@@ -200,6 +204,11 @@ end
 
 function setters.query(s, query)
   edits.set_target(s, "query", query)
+end
+
+function setters.split(s, wish)
+  arguments.check("req.split", wish, "boolean|nil")
+  s.split_wish = wish
 end
 
 function setters.priority(s, priority)

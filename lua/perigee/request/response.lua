@@ -1,5 +1,6 @@
 -- `res`: an engine's answer as scripts see it.
 local additions = require("perigee.request.additions")
+local core_split = require("perigee.core.split")
 local json = require("perigee.core.json")
 local json_methods = require("perigee.request.json_methods")
 
@@ -47,25 +48,39 @@ function Response:set_header(name, value)
   record.s.host.leg.set_header(record.s, record.leg, name, value)
 end
 
+-- Waits until the leg has its whole body, as the client is to get it.
+---@param s perigee.State
+---@param leg integer
+---@return string? reason why it has failed
+---@return string? cause
+function M.await_body(s, leg)
+  local host = s.host
+  host.leg.collect(s, leg)
+  while not host.leg.poll(s, leg) do
+    host.exchange.wait(s)
+  end
+  if leg == s.unamended_leg then
+    s.unamended_leg = nil
+    core_split.amend_body(s, leg)
+  end
+  if select(3, host.leg.poll(s, leg)) then
+    return host.leg.failure(s, leg)
+  end
+end
+
 function Response:body()
   local record = record_of(self)
   if record.body then
     return record.body
   end
   local s, leg = record.s, editable(self).leg
-  local host = s.host
-  host.leg.collect(s, leg)
-  while true do
-    local over, _, failed = host.leg.poll(s, leg)
-    if failed then
-      return nil, select(2, host.leg.failure(s, leg))
-    elseif over then
-      local body, is_events = host.leg.body(s, leg), select(4, host.leg.poll(s, leg))
-      record.body = is_events and additions.without(s, leg, body) or body
-      return record.body
-    end
-    host.exchange.wait(s)
+  local reason, cause = M.await_body(s, leg)
+  if reason then
+    return nil, cause
   end
+  local body, is_events = s.host.leg.body(s, leg), select(4, s.host.leg.poll(s, leg))
+  record.body = is_events and additions.without(s, leg, body) or body
+  return record.body
 end
 
 ---@param res table

@@ -12,8 +12,17 @@ local MAX_BACKOFF = 2
 -- A request may be what kills engines, so it is given this many.
 local MAX_DEATHS = 2
 local DEATHS = tables.set_of({ "reset", "eof", "stall", "error" })
-local RETRIED =
-  tables.set_of({ "reset", "eof", "stall", "error", "abort", "garbled", "unreachable", "busy" })
+local RETRIED = tables.set_of({
+  "reset",
+  "eof",
+  "stall",
+  "error",
+  "abort",
+  "garbled",
+  "unreachable",
+  "busy",
+  "bad_handoff",
+})
 
 -- The pause is random, so that the requests of a dead engine do not all come back at once.
 ---@param s perigee.State

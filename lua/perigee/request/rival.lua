@@ -4,6 +4,7 @@ local additions = require("perigee.request.additions")
 local delivery = require("perigee.request.delivery")
 local dispatch = require("perigee.request.dispatch")
 local retries = require("perigee.request.retries")
+local split = require("perigee.split")
 
 local M = {}
 
@@ -14,7 +15,7 @@ local M = {}
 local function start_rival(s, hung)
   s.is_moving, s.attempt = true, s.attempt + 1
   -- Asked only once there is a backend, so that a search in vain costs no attempt and no budget.
-  local leg, member = dispatch.try(s, true, {
+  local leg, member = (s.splits and split or dispatch).place(s, false, {
     prepare = function(_, backend)
       return backend.url ~= hung.member.url and retries.allow_rival(s)
     end,
@@ -29,7 +30,7 @@ end
 ---@return boolean has_failed
 local function judge(s, leg)
   local over, status, failed = s.host.leg.poll(s, leg)
-  local has_failed = failed or over and not status or delivery.BUSY[status] == true
+  local has_failed = failed or over and not status or delivery.is_busy(s, status)
   return status ~= nil and not has_failed, has_failed
 end
 

@@ -16,8 +16,11 @@ M.Hold = {}
 -- The worst state of health in each kind of offer.
 local HEALTHY, LAST_RESORT = health.WARMING, health.LAST_RESORT
 
----@type perigee.Offer
-local USUAL_OFFER = { role = "both", fallback = false, worst = HEALTHY }
+---@type table<string, perigee.Offer> to backends of exactly that role
+local USUAL_OFFERS = {}
+for _, role in ipairs({ "both", "encode", "prefill", "decode" }) do
+  USUAL_OFFERS[role] = { role = role, is_exact = true, fallback = false, worst = HEALTHY }
+end
 
 ---@param value any
 ---@return string
@@ -97,14 +100,17 @@ end
 ---@return perigee.Backend[] candidates
 ---@return boolean some_full
 local function make_offer(s, pool, fallback, worst)
-  local is_narrowed = s.failed or s.pinned or s.accept or s.chain.filter or s.role ~= "both"
-  if not (is_narrowed or fallback or worst ~= HEALTHY) then
+  local is_narrowed = s.failed or s.pinned or s.accept or s.chain.filter
+  local is_exact = s.role == "both" or s.is_role_exact
+  if is_exact and not (is_narrowed or fallback or worst ~= HEALTHY) then
+    local usual = USUAL_OFFERS[s.role]
     if #pool.members > shortlist.MAX_WHOLE_POOL then
-      return USUAL_OFFER, shortlist.candidates(s, pool, USUAL_OFFER, M.policy_for(s))
+      return usual, shortlist.candidates(s, pool, usual, M.policy_for(s))
     end
-    return USUAL_OFFER, fleet.candidates(pool, USUAL_OFFER)
+    return usual, fleet.candidates(pool, usual)
   end
   local offer = { role = s.role, fallback = fallback, worst = worst, failed = s.failed }
+  offer.is_exact = is_exact
   if s.pinned or s.accept then
     offer.allowed = {}
     for _, member in ipairs(pool.members) do
@@ -232,6 +238,7 @@ end
 local function amended(offer, worst)
   return {
     role = offer.role,
+    is_exact = offer.is_exact,
     fallback = offer.fallback,
     failed = offer.failed,
     allowed = offer.allowed,

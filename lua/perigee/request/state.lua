@@ -37,6 +37,15 @@ local M = {}
 ---@field model string
 ---@field stream boolean
 ---@field role string
+---@field is_role_exact? boolean
+---@field has_protocol boolean for disaggregation
+---@field splits? boolean it may be served in stages; see perigee.split
+---@field split_wish? boolean `req.split`
+---@field has_stages? boolean its latest attempt is more than one leg
+---@field pair? perigee.Pair
+---@field unamended_leg? integer its whole answer is yet to be corrected; see core/ledger/amend.h
+---@field meeting? perigee.Meeting
+---@field error_type? string in place of the dialect's, for a backend's failure
 ---@field attempt integer
 ---@field priority number
 ---@field queued number seconds spent in the router's queue

@@ -310,6 +310,7 @@ local function initialise(version)
     counts_stages = is_live and stage_metrics.are_wanted(version.settings),
     recorder = version.settings.recorder,
     is_precise = is_live and version.settings.precise,
+    has_protocol = is_live and version.settings.disaggregation ~= nil,
     is_traced = is_live and version.settings.otel_endpoint ~= nil,
   })
 end

@@ -8,6 +8,14 @@ local M = {}
 ---@param timeout? number seconds
 function M.wait(s, timeout) end
 
+-- Lets other tasks of this thread call `wake`.
+---@param s table
+function M.allow_wake(s) end
+
+-- Ends that exchange's `wait`, or its next one. Does nothing once the exchange is gone.
+---@param s table
+function M.wake(s) end
+
 -- The head goes out with the first write, and can be replaced until then.
 ---@param s table
 ---@param status integer

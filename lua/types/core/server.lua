@@ -57,7 +57,8 @@ function M.take_retry(ratio, floor, inflight) end
 function M.evacuate(backend, is_hung) end
 
 -- Closes this thread's listeners and idle connections. The others close after their answer.
-function M.drain() end
+---@param spared_tag? integer of a listener that stays
+function M.drain(spared_tag) end
 
 -- Interrupts this thread's open requests, as "shutting_down".
 ---@return integer count

@@ -176,7 +176,7 @@ function M.prepare(job, backend)
   job.backend, job.made = backend, nil
   job.way, refusal = ways.choose(job, backend)
   if job.way == "resend" then
-    memory.by_ids[backend.url] = false
+    memory.by_ids[backend.url], memory.last_by_ids = false, false
     return true
   end
 
@@ -204,7 +204,8 @@ function M.prepare(job, backend)
   else
     drop(job.req, { "thinking_token_budget" })
   end
-  memory.by_ids[backend.url] = job.way == "ids"
+  memory.last_by_ids = job.way == "ids"
+  memory.by_ids[backend.url] = memory.last_by_ids
   return true
 end
 

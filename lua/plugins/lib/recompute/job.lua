@@ -6,6 +6,7 @@ local MEMORY = {}
 ---@class recompute.Memory
 ---@field first perigee.Backend whose tokens the ids are
 ---@field by_ids table<string, boolean> by URL: the last leg to there was made from ids
+---@field last_by_ids? boolean the same, for the last leg to anywhere
 ---@field no_ids? boolean they are refused, or from two models
 ---@field coarse? boolean an event may have had several tokens
 ---@field cuts_tokens? boolean an engine that it has been on does, when it holds text back
@@ -51,7 +52,11 @@ end
 local function remember(memory, progress)
   local reason = progress.reason
   if reason == "bad_answer" then
-    memory.no_ids = memory.no_ids or memory.by_ids[progress.backend.url] and progress.status < 500
+    local by_ids = memory.by_ids[progress.backend.url]
+    if by_ids == nil then -- a leg in stages is prepared for one backend, and may end at another
+      by_ids = memory.last_by_ids
+    end
+    memory.no_ids = memory.no_ids or by_ids and progress.status < 500
   elseif reason == "reasoning_over" then
     memory.reasoning_over = true
   end

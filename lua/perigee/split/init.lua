@@ -1,0 +1,118 @@
+-- Serves a request in stages: decides which it needs, runs them, and gives back the one leg that
+-- the rest of the pipeline treats as any other. See docs/disaggregation.md.
+local Attempt = require("perigee.split.attempt")
+local choice = require("perigee.split.choice")
+local core_split = require("perigee.core.split")
+local dispatch = require("perigee.request.dispatch")
+local edits = require("perigee.request.edits")
+local encode = require("perigee.split.encode")
+local failures = require("perigee.request.failures")
+local fleet = require("perigee.fleet")
+
+local M = {}
+
+-- One way to hand a prompt's cache from a prefill engine to a decode engine.
+---@class perigee.Protocol
+---@field run fun(attempt: perigee.Attempt): perigee.Stage? the stage that has the answer
+---@field takes_batches? boolean several prompts or choices in one request
+---@field decodes_alone? boolean a decode engine serves a request that has no hand-off
+---@field error_types? table<string, string> by the role that has failed
+
+-- They name hosts that engines dial, and an incomplete one can kill an engine.
+local HANDOFF_MEMBERS = {
+  "kv_transfer_params",
+  "ec_transfer_params",
+  "disaggregated_params",
+  "bootstrap_host",
+  "bootstrap_port",
+  "bootstrap_room",
+  "bootstrap_pair_key",
+}
+local HIDDEN = table.concat(HANDOFF_MEMBERS, " ") .. " "
+
+---@type table<string, perigee.Protocol>
+local protocols = setmetatable({}, {
+  __index = function(loaded, name)
+    loaded[name] = require("perigee.split.protocols." .. name)
+    return loaded[name]
+  end,
+})
+
+-- Before any script sees the request, so that one can still add hand-off members of its own.
+---@param s perigee.State
+function M.admit(s)
+  local get_raw = s.host.request.get_raw
+  -- vLLM merges this member into the same dictionary as the hand-off.
+  local has_extras = get_raw(s, "vllm_xargs") ~= nil
+  s.splits = true
+  for _, name in ipairs(HANDOFF_MEMBERS) do
+    if get_raw(s, name) then
+      edits.set_raw(s, name, nil)
+    end
+    if has_extras then
+      edits.set_raw(s, { "vllm_xargs", name }, nil)
+    end
+  end
+end
+
+-- The stages share one body, so a script's `prepare` runs once, before any of them is routed.
+---@param s perigee.State
+---@param pool perigee.Pool
+---@param plan perigee.LegPlan
+---@return perigee.Failure?
+local function prepare_once(s, pool, plan)
+  local member = choice.likely_decoder(s, pool)
+  if not member then
+    return failures.no_backend(s.model)
+  end
+  local is_ready, reason = plan.prepare(s.req, member.view)
+  return is_ready == false and failures.given_up(reason) or nil
+end
+
+---@param attempt perigee.Attempt
+---@param protocol perigee.Protocol?
+---@return perigee.Stage?
+local function run(attempt, protocol)
+  local s, pool = attempt.s, attempt.pool
+  local way, refusal = choice.way(s, pool, protocol)
+  if not way then
+    return attempt:refuse(refusal)
+  elseif s.split_wish ~= false and not encode.run(attempt) then
+    return nil
+  elseif way == "split" then
+    return assert(protocol).run(attempt)
+  end
+  return attempt:start(way)
+end
+
+-- As `dispatch.place`. The leg is the stage that answers, or the one that has failed.
+---@param s perigee.State
+---@param may_wait boolean|"for_holds"
+---@param plan? perigee.LegPlan
+---@return integer? leg
+---@return perigee.Member|perigee.Failure|perigee.Hold|nil
+function M.place(s, may_wait, plan)
+  local pool, name = fleet.current.pools[s.model], s.version.settings.disaggregation
+  if not pool then
+    return dispatch.place(s, may_wait, plan)
+  end
+  local protocol, attempt = name and protocols[name], Attempt.new(s, pool, may_wait)
+  local outer, stage = edits.open(s), nil
+  attempt.refusal = plan and plan.prepare and prepare_once(s, pool, plan)
+  if not attempt.refusal then
+    stage = run(attempt, protocol)
+  end
+  edits.close(s, outer)
+
+  stage = stage or attempt:give_up()
+  if not stage then
+    return nil, attempt.refusal
+  end
+  local prefill = stage.role == "decode" and not attempt.failed and attempt.prefill
+  core_split.amend(s, HIDDEN, prefill and prefill.leg or nil)
+  s.unamended_leg = s.dialect.generates[s.path] and stage.leg or nil
+  s.error_type = protocol and protocol.error_types and protocol.error_types[stage.role]
+  return stage.leg, stage.member
+end
+
+return M

@@ -1,0 +1,68 @@
+-- SGLang: both engines get the request at once, and meet at the prefill's bootstrap service.
+local bodies = require("perigee.split.bodies")
+local core_trace = require("perigee.core.trace")
+local edits = require("perigee.request.edits")
+local failures = require("perigee.request.failures")
+local ffi = require("ffi")
+local json = require("perigee.core.json")
+
+---@type perigee.Protocol
+local M = { takes_batches = true }
+
+-- Each gets a room and a host, so a body of tiny prompts would grow manyfold.
+local MAX_PROMPTS = 4096
+
+-- Below 2^63 by far, since the engine adds to it for a request's further choices.
+---@return string digits
+local function draw_room()
+  local id = core_trace.random_id()
+  local high, low = tonumber(id:sub(1, 8), 16) % 2 ^ 30, tonumber(id:sub(9), 16)
+  return (tostring(ffi.cast("uint64_t", high) * 2 ^ 32 + low):gsub("ULL$", ""))
+end
+
+---@param count integer
+---@param make fun(): string
+---@return string json a list, for several prompts
+local function for_each_prompt(count, make)
+  if count == 1 then
+    return make()
+  end
+  local values = {}
+  for i = 1, count do
+    values[i] = make()
+  end
+  return "[" .. table.concat(values, ",") .. "]"
+end
+
+---@param s perigee.State
+---@param prefiller perigee.Member
+---@return string[][] members names, each with its JSON
+local function arrange_meeting(s, prefiller)
+  local entry, count = prefiller.entry, bodies.count_prompts(s)
+  local host = json.encode(entry.host:find(":", 1, true) and "[" .. entry.host .. "]" or entry.host)
+  local port = tostring(entry.bootstrap_port or s.version.settings.bootstrap_port)
+  return {
+    { "bootstrap_host", count == 1 and host or "[" .. host:rep(count, ",") .. "]" },
+    { "bootstrap_port", count == 1 and port or "[" .. port:rep(count, ",") .. "]" },
+    { "bootstrap_room", for_each_prompt(count, draw_room) },
+  }
+end
+
+function M.run(attempt)
+  local s, meeting = attempt.s, {}
+  if bodies.count_prompts(s) > MAX_PROMPTS then
+    return attempt:refuse(failures.too_many_prompts(MAX_PROMPTS))
+  end
+  local function name_meeting()
+    for _, member in ipairs(meeting) do
+      edits.set_raw(s, member[1], member[2])
+    end
+  end
+  local prefill = attempt:ask("prefill", function(_, member)
+    meeting = arrange_meeting(s, member)
+    name_meeting()
+  end)
+  return attempt:join(prefill, prefill and attempt:start("decode", name_meeting))
+end
+
+return M
