@@ -50,6 +50,22 @@ describe("the docs", function()
     assert.equal(512, engine.calls[1].json.max_tokens)
   end)
 
+  it("have a script that splits only long prompts", function()
+    local engines = e2e.mocks(3)
+    local router = e2e.router({
+      backends = engines,
+      scripts = e2e.directory(files_of("docs/disaggregation.md")),
+      args = { "--disaggregation", "sglang", "--static-roles", "prefill,decode,both" },
+    })
+    local function answer_to(words)
+      local answer =
+        router:chat({ messages = { { role = "user", content = ("word "):rep(words) } } })
+      return answer.json.choices[1].message.content
+    end
+    assert.equal("Hello from c", answer_to(1000))
+    assert.equal("Hello from b", answer_to(20000))
+  end)
+
   it("have a hedge that overtakes a stalled backend", function()
     local files = files_of("docs/api.md")
     files["idle_first.lua"] = "return { route = function(_, b) return b[b[1].inflight + 1] end }"
