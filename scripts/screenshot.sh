@@ -17,7 +17,7 @@ for name; do
   picture=docs/$name.png
   [[ -v programs[$name] ]] || die "there is no $picture"
   say "Making $picture"
-  PERIGEE_BIN=build/perigee PYTHONPATH=tests tests/browser/isolated.sh \
+  PERIGEE_BIN=build/perigee PYTHONPATH=tests tests/isolated.sh \
     "$venv_dir/bin/python" "tests/browser/${programs[$name]}" "$picture"
   optipng -quiet "$picture"
   (($(wc -c <"$picture") < 300000)) || die "$picture has grown past 300 KB"

@@ -20,11 +20,12 @@ vllm installs about 6 GB, and runs real vLLM on the CPU for five minutes or more
   --browser        add the dashboard's tests in headless Chromium (needs Python)
   --sanitize       build with ASan and UBSan, in build-asan/
   --werror         treat compiler warnings as errors
+  --jobs N         end-to-end spec files that run at once; one more than the CPUs by default
   --filter TEXT    run only the tests whose names match
 END
 }
 
-TEST_PACKAGES=("$LUAJIT_PACKAGE" lua-busted lua-luv lua-cjson openssl curl prometheus)
+TEST_PACKAGES=("$LUAJIT_PACKAGE" lua-busted lua-luv lua-cjson openssl curl prometheus iproute2)
 LLAMA_CPP='llama.cpp=9222=cpu*'
 SUITE_SECONDS=900
 VLLM_SECONDS=3600
@@ -32,6 +33,7 @@ VLLM_SECONDS=3600
 build_dir=$REPO_ROOT/build
 cmake_args=(-DPERIGEE_TESTS=ON)
 filter=
+jobs=$(($(nproc) + 1))
 unit=false real=false browser=false vllm=false chosen=false
 lua_specs=() e2e_specs=()
 
@@ -74,6 +76,11 @@ while (($#)); do
       filter=$2
       shift
       ;;
+    --jobs)
+      [[ ${2:-} =~ ^[1-9][0-9]*$ ]] || die "--jobs needs a number"
+      jobs=$2
+      shift
+      ;;
     -h | --help) usage && exit ;;
     -*) usage >&2 && die "unknown option $1" ;;
     *) choose "$1" ;;
@@ -94,14 +101,14 @@ if $real || $vllm; then
   venv_dir=$(python_environment real tests/real/requirements.txt)
 fi
 if $browser; then
-  ensure_packages chromium iproute2
+  ensure_packages chromium
   browser_venv_dir=$(python_environment browser tests/browser/requirements.txt)
 fi
 build_perigee "$build_dir" "${cmake_args[@]}"
 
 export PERIGEE_BIN=$build_dir/perigee
 export UBSAN_OPTIONS=${UBSAN_OPTIONS:-print_stacktrace=1}
-# Each runner writes "PASSED FAILED SKIPPED" there.
+# Each runner adds a line, "PASSED FAILED SKIPPED", there.
 export TEST_TALLY=$build_dir/test-tally
 passed=0 failed=0 skipped=0
 
@@ -117,7 +124,10 @@ run_suite() {
   : >"$TEST_TALLY"
   "$@" || status=$?
   # A crash, a timeout or a leak at exit fails no single test.
-  if ! read -r passes failures skips <"$TEST_TALLY" || ((status != 0 && failures == 0)); then
+  read -r passes failures skips < <(
+    awk '{ p += $1; f += $2; s += $3 } END { print p + 0, f + 0, s + 0 }' "$TEST_TALLY"
+  )
+  if [[ ! -s $TEST_TALLY ]] || ((status != 0 && failures == 0)); then
     echo "FAILED $title: the runner ended with status $status"
     failures=1
   fi
@@ -132,6 +142,14 @@ run_ctest() (
     END { print p + 0, f + 0, s + 0 > ENVIRON["TEST_TALLY"] }'
 )
 
+# Most of a spec's time is waiting. Its output comes whole, when it ends.
+run_e2e() {
+  # shellcheck disable=SC2016  # the inner shell expands it
+  printf '%s\0' "${e2e_specs[@]}" | bounded xargs --null --max-args 1 --max-procs "$jobs" \
+    bash -c 'output=$("$@" 2>&1) || { echo "$output"; echo "FAILED ${*: -1}"; exit 1; }; echo "$output"' \
+    bash tests/isolated.sh luajit "$busted" --run e2e "${busted_args[@]}"
+}
+
 # busted takes a Lua pattern, in which punctuation would be special.
 busted_args=(--output tests/report.lua ${filter:+"--filter=${filter//[^[:alnum:]]/.}"})
 busted=$(command -v busted) || die "busted is not on PATH"
@@ -143,8 +161,7 @@ if ((${#lua_specs[@]})); then
   run_suite "Lua specs" bounded "$PERIGEE_BIN" lua "$busted" "${busted_args[@]}" "${lua_specs[@]}"
 fi
 if ((${#e2e_specs[@]})); then
-  run_suite "End-to-end specs" \
-    bounded luajit "$busted" --run e2e "${busted_args[@]}" "${e2e_specs[@]}"
+  run_suite "End-to-end specs" run_e2e
 fi
 if $real; then
   run_suite "Real engines" bounded env LLAMA_SERVER="$llama_dir/bin/llama-server" \
@@ -156,7 +173,7 @@ if $vllm; then
     "$venv_dir/bin/pytest" -q -ra -p no:cacheprovider ${filter:+-k "${filter// /_}"} tests/real/vllm
 fi
 if $browser; then
-  run_suite "Dashboard" bounded tests/browser/isolated.sh "$browser_venv_dir/bin/pytest" \
+  run_suite "Dashboard" bounded tests/isolated.sh "$browser_venv_dir/bin/pytest" \
     -q -ra -p no:cacheprovider ${filter:+-k "${filter// /_}"} tests/browser
 fi
 

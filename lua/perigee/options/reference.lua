@@ -7,6 +7,9 @@ local values = require("perigee.options.values")
 
 local M = {}
 
+-- A longer one would not fit a line.
+local MAX_UNION_LENGTH = 70
+
 local NOTICE = "Made by lua/perigee/options/generate.lua. Do not edit."
 
 local INTRODUCTION = [[
@@ -141,8 +144,9 @@ local function settings_class()
   }
   for _, option in ipairs(definitions) do
     local annotation = values.type_of(option).annotation
-    if option.type == "choice" then
-      annotation = '"' .. table.concat(option.choices, '"|"') .. '"'
+    local choices = option.type == "choice" and '"' .. table.concat(option.choices, '"|"') .. '"'
+    if choices then
+      annotation = #choices <= MAX_UNION_LENGTH and choices or "string"
     end
     local optional = values.default_of(option) == nil and "?" or ""
     lines[#lines + 1] = ("---@field %s%s %s"):format(values.key_of(option), optional, annotation)

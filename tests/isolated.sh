@@ -1,7 +1,8 @@
 #!/usr/bin/env bash
-# usage: tests/browser/isolated.sh COMMAND...
+# usage: tests/isolated.sh COMMAND...
 # Runs COMMAND in a network namespace that has only loopback. Chromium looks for a route to the
-# internet, by connecting a UDP socket, and no flag of its own stops that.
+# internet, by connecting a UDP socket, and no flag of its own stops that. And specs that run side
+# by side must not take a port that another has left free for a moment.
 set -euo pipefail
 PATH=$PATH:/usr/sbin:/sbin
 
@@ -10,5 +11,5 @@ namespace=(unshare --net)
 if "${namespace[@]}" ip link set lo up 2>/dev/null; then
   exec "${namespace[@]}" sh -c 'ip link set lo up && exec "$@"' sh "$@"
 fi
-echo "No network namespace here, so only its flags keep Chromium on loopback." >&2
+echo "No network namespace here, so $(basename "$1") shares this machine's." >&2
 exec "$@"
