@@ -47,7 +47,7 @@
 ---@field script_memory_mb integer
 ---@field shared_memory_mb integer
 ---@field script_trusted boolean
----@field disaggregation? "nixl"|"layerwise"|"sglang"|"trtllm"|"disaggregated_prefill"|"disaggregated_prefill_orchestrated"
+---@field disaggregation? string
 ---@field static_roles? string[]
 ---@field role_label string
 ---@field prefill_model_labels? string[]
