@@ -132,6 +132,21 @@ describe("the docs", function()
     assert.same({ 0, "" }, { done.status, done.stderr })
   end)
 
+  it("have commands for split fleets whose flags the router takes", function()
+    local commands = table.concat(blocks("docs/disaggregation-engines.md", "sh")):gsub("\\\n", "")
+    local count = 0
+    for flags in commands:gmatch("\nperigee ([^\n]+)") do
+      local args = { "check", "examples/scripts" }
+      for word in flags:gmatch("%S+") do
+        args[#args + 1] = word
+      end
+      local done = e2e.run(args)
+      assert.same({ 0, "" }, { done.status, done.stderr }, flags)
+      count = count + 1
+    end
+    assert.equal(6, count)
+  end)
+
   it("have a configuration file that loads", function()
     local home = e2e.directory({ ["fleet.yaml"] = blocks("docs/serving.md", "yaml")[1] })
     local done = e2e.run({ "check", "examples/scripts", "--config", home.path .. "/fleet.yaml" })
