@@ -1,7 +1,7 @@
 add_library(bench_common STATIC tools/chat.c tools/wire.c)
 target_link_libraries(bench_common PUBLIC perigee_core)
 
-add_executable(bench-engine tools/engine.c tools/vllm.c)
+add_executable(bench-engine tools/callback.c tools/engine.c tools/split.c tools/vllm.c)
 target_link_libraries(bench-engine PRIVATE bench_common)
 
 add_executable(bench-client tools/client.c)

@@ -35,6 +35,7 @@ class Site:
     folder: Path  # for its configuration
     perigee: Path
     perigee_flags: dict  # in place of its usual ones
+    roles: dict  # of those engines that are halves of a split fleet
 
 
 @dataclass
@@ -47,6 +48,7 @@ class Server:
 @dataclass
 class Engine(Server):
     addresses: list  # "127.0.0.1:PORT"; it plays a backend on each
+    role: str | None
 
     def count(self, name):
         return pages.total(pages.fetch(self.port, "/metrics"), f"vllm:{name}")
@@ -139,13 +141,13 @@ class Rig(contextlib.ExitStack):
         return Process(name, command, cpu, self.folder / f"{name}.log")
 
     @contextlib.contextmanager
-    def engine(self, name, backends=1):
-        """A fresh engine, ready to serve, for a `with` block."""
+    def engine(self, name, backends=1, half=()):
+        """A fresh engine, ready to serve, for a `with` block. A half is a protocol and a role."""
         (port,) = free_ports(1)
         addresses = [f"{LOOPBACK + offset}:{port}" for offset in range(backends)]
-        command = [self.options.build_dir / "bench/bench-engine", port, backends]
+        command = [self.options.build_dir / "bench/bench-engine", port, backends, *half]
         with self._process(name, command, self.load_cpu) as process:
-            engine = Engine(name, port, process, addresses)
+            engine = Engine(name, port, process, addresses, half[1] if half else None)
             wait_for_completion(engine)
             yield engine
 
@@ -155,7 +157,8 @@ class Rig(contextlib.ExitStack):
         engines = engines or self.engines
         addresses = addresses_of(engines), addresses_of(spares)
         perigee = self.options.perigee, dict(perigee_flags)
-        site = Site(*free_ports(2), *addresses, self.folder / name, *perigee)
+        roles = {address: e.role for e in engines if e.role for address in e.addresses}
+        site = Site(*free_ports(2), *addresses, self.folder / name, *perigee, roles)
         site.folder.mkdir(exist_ok=True)
         with self._process(name, router.command(site), self.router_cpu) as process:
             server = Router(name, site.port, process, site.admin_port, [*engines, *spares])

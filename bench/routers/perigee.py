@@ -17,6 +17,7 @@ def version(options):
 def command(site):
     backends = [
         {"url": f"http://{engine}", "fallback_only": engine in site.spares}
+        | ({"role": site.roles[engine]} if engine in site.roles else {})
         for engine in [*site.engines, *site.spares]
     ]
     config = site.folder / "perigee.json"

@@ -19,14 +19,12 @@ void pg_chat_feed(pg_chat_body *body, pg_str piece)
  * message never looks like a key. */
 static pg_str find_value(const pg_chat_body *body, pg_str key)
 {
-    const char *edges[] = {body->tail, body->head};
+    pg_str parts[] = {body->whole, {body->tail, PG_CHAT_EDGE}, {body->head, PG_CHAT_EDGE}};
 
-    for (size_t i = 0; i < PG_COUNT(edges); i++) {
-        const char *found = memmem(edges[i], PG_CHAT_EDGE, key.ptr, key.len);
-        if (found) {
-            size_t end = (size_t)(found - edges[i]) + key.len;
-            return pg_str_trim(pg_str_after((pg_str){edges[i], PG_CHAT_EDGE}, end));
-        }
+    for (size_t i = body->whole.len ? 0 : 1; i < PG_COUNT(parts); i++) {
+        const char *found = memmem(parts[i].ptr, parts[i].len, key.ptr, key.len);
+        if (found)
+            return pg_str_trim(pg_str_after(parts[i], (size_t)(found - parts[i].ptr) + key.len));
     }
     return PG_STR_NONE;
 }

@@ -12,7 +12,8 @@
 /* The two ends of a body. Options come before or after the long messages, so nothing else needs
  * to be kept or searched. All zeroes is an empty body. */
 typedef struct {
-    size_t len; /* of the whole body */
+    size_t len;   /* of the whole body */
+    pg_str whole; /* if set, it is searched too, since a hand-off pushes the options inwards */
     char head[PG_CHAT_EDGE], tail[PG_CHAT_EDGE];
 } pg_chat_body;
 

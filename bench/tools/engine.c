@@ -1,12 +1,14 @@
-/* bench-engine PORT ADDRESSES: looks like vLLM on the wire and does next to no work, so that a
- * benchmark measures the router in front of it. It serves the model "m" on that many loopback
- * addresses, from 127.0.0.1 up.
+/* bench-engine PORT ADDRESSES [PROTOCOL ROLE]: looks like vLLM on the wire and does next to no
+ * work, so that a benchmark measures the router in front of it. It serves the model "m" on that
+ * many loopback addresses, from 127.0.0.1 up. With a role, it is that half of a split fleet.
  *
  * /v1/completions only continues a chat from its token ids. /arrivals lists when those came. */
 #include <llhttp.h>
 #include <signal.h>
 
+#include "callback.h"
 #include "net/loop.h"
+#include "split.h"
 #include "util/clock.h"
 #include "vllm.h"
 #include "wire.h"
@@ -24,7 +26,9 @@ typedef struct {
     llhttp_t parser;
     pg_buf path;
     pg_chat_body body;
-    pg_buf whole_body; /* of a completion */
+    pg_buf whole_body; /* of a completion, or of any request to a half */
+    pg_buf header_name, request_id;
+    pg_callback *callback;
     pg_vllm_answer answer;
     bool streaming;
     unsigned tokens_sent;
@@ -34,6 +38,7 @@ typedef struct {
 } connection;
 
 static llhttp_settings_t settings;
+static bool is_half;
 static pg_link held_streams;
 static uv_tcp_t listeners[MAX_ADDRESSES];
 static unsigned running_streams[MAX_ADDRESSES];
@@ -126,15 +131,33 @@ static void start_stream(connection *conn)
     pg_timer_start(&conn->next_token, TOKEN_INTERVAL_MS, send_token);
 }
 
-static void serve_chat(connection *conn)
+static void answer_chat(connection *conn)
 {
-    conn->answer = pg_vllm_begin(&conn->body);
     if (conn->answer.options.stream) {
         start_stream(conn);
     } else {
         pg_vllm_add_completion(&payload, &conn->answer);
         respond(conn, "200 OK", JSON);
     }
+}
+
+static void on_called_back(pg_callback **slot)
+{
+    answer_chat(PG_OWNER(slot, connection, callback));
+}
+
+static void serve_chat(connection *conn)
+{
+    pg_split_call call = {0};
+
+    conn->body.whole = pg_buf_str(&conn->whole_body);
+    conn->answer = pg_vllm_begin(&conn->body);
+    if (is_half)
+        call = pg_split_take(&conn->answer, conn->body.whole, pg_buf_str(&conn->request_id));
+    if (call.port)
+        pg_callback_post(&conn->callback, call.port, call.body, on_called_back);
+    else
+        answer_chat(conn);
 }
 
 static void serve_completion(connection *conn)
@@ -170,6 +193,8 @@ static void serve(connection *conn, pg_str path)
         respond(conn, "200 OK", JSON);
     } else if (pg_str_eq(path, PG_STR("/metrics"))) {
         pg_vllm_add_metrics(&payload, *conn->running);
+        if (is_half)
+            pg_split_add_metrics(&payload);
         respond(conn, "200 OK", TEXT);
     } else if (pg_str_eq(path, PG_STR("/health"))) {
         respond(conn, "200 OK", TEXT);
@@ -188,12 +213,33 @@ static int on_url(llhttp_t *parser, const char *at, size_t len)
     return 0;
 }
 
+static int on_header_name(llhttp_t *parser, const char *at, size_t len)
+{
+    pg_buf_add(&PG_OWNER(parser, connection, parser)->header_name, (pg_str){at, len});
+    return 0;
+}
+
+static int on_header_value(llhttp_t *parser, const char *at, size_t len)
+{
+    connection *conn = PG_OWNER(parser, connection, parser);
+
+    if (pg_str_ieq(pg_buf_str(&conn->header_name), PG_STR("x-request-id")))
+        pg_buf_add(&conn->request_id, (pg_str){at, len});
+    return 0;
+}
+
+static int on_header_end(llhttp_t *parser)
+{
+    PG_OWNER(parser, connection, parser)->header_name.len = 0;
+    return 0;
+}
+
 static int on_body(llhttp_t *parser, const char *at, size_t len)
 {
     connection *conn = PG_OWNER(parser, connection, parser);
 
     pg_chat_feed(&conn->body, (pg_str){at, len});
-    if (pg_str_eq(pg_buf_str(&conn->path), COMPLETIONS))
+    if (is_half || pg_str_eq(pg_buf_str(&conn->path), COMPLETIONS))
         pg_buf_add(&conn->whole_body, (pg_str){at, len});
     return 0;
 }
@@ -205,7 +251,7 @@ static int on_request(llhttp_t *parser)
     if (conn->streaming)
         pg_wire_fail("a request came on a connection that is still streaming");
     serve(conn, pg_buf_str(&conn->path));
-    conn->path.len = 0;
+    conn->path.len = conn->whole_body.len = conn->request_id.len = 0;
     conn->body = (pg_chat_body){0};
     return 0;
 }
@@ -216,6 +262,8 @@ static void on_closed(uv_handle_t *handle)
 
     pg_buf_free(&conn->path);
     pg_buf_free(&conn->whole_body);
+    pg_buf_free(&conn->header_name);
+    pg_buf_free(&conn->request_id);
     free(conn);
 }
 
@@ -225,6 +273,7 @@ static void on_read(uv_stream_t *stream, ssize_t len, const uv_buf_t *buf)
 
     if (len < 0) {
         stop_stream(conn);
+        pg_callback_close(&conn->callback);
         uv_close((uv_handle_t *)stream, on_closed);
     } else if (llhttp_execute(&conn->parser, buf->base, (size_t)len) != HPE_OK) {
         pg_wire_fail("a malformed request: %s", llhttp_get_error_reason(&conn->parser));
@@ -259,8 +308,8 @@ int main(int argc, char **argv)
 {
     static pg_loop loop;
 
-    if (argc != 3)
-        pg_wire_fail("usage: bench-engine PORT ADDRESSES");
+    if (argc != 3 && argc != 5)
+        pg_wire_fail("usage: bench-engine PORT ADDRESSES [PROTOCOL ROLE]");
     struct sockaddr_in address = pg_wire_loopback(pg_wire_argument(argv[1], "PORT", UINT16_MAX));
     int count = pg_wire_argument(argv[2], "ADDRESSES", MAX_ADDRESSES);
 
@@ -268,6 +317,13 @@ int main(int argc, char **argv)
     settings.on_url = on_url;
     settings.on_body = on_body;
     settings.on_message_complete = on_request;
+    is_half = argc == 5;
+    if (is_half) {
+        pg_split_configure(argv[3], argv[4]);
+        settings.on_header_field = on_header_name;
+        settings.on_header_value = on_header_value;
+        settings.on_header_value_complete = on_header_end;
+    }
     pg_list_init(&held_streams);
     pg_loop_init(&loop, 0);
     for (int i = 0; i < count; i++) {

@@ -133,11 +133,14 @@ void pg_vllm_add_completion(pg_buf *out, const pg_vllm_answer *answer)
                            "\"function_call\":null,\"tool_calls\":[],\"reasoning\":null},"
                            "\"logprobs\":null,\"finish_reason\":\"length\",\"stop_reason\":null"));
     add_token_ids(out, answer, 0, answer->options.max_tokens);
+    pg_buf_add(out, answer->choice_members);
     pg_buf_add(out, PG_STR("}],\"service_tier\":null,\"system_fingerprint\":null"));
     add_usage(out, answer);
     pg_buf_add(out, PG_STR(",\"prompt_tokens_details\":null},\"prompt_logprobs\":null"));
     add_prompt_ids(out, answer);
-    pg_buf_add(out, PG_STR(",\"kv_transfer_params\":null}"));
+    pg_buf_add(out, PG_STR(",\"kv_transfer_params\":"));
+    pg_buf_add(out, answer->ticket.len ? answer->ticket : PG_STR("null"));
+    pg_buf_add_char(out, '}');
 }
 
 static void open_event(pg_buf *out, const pg_vllm_answer *answer)

@@ -7,8 +7,10 @@ typedef struct {
     pg_chat_options options;
     uint64_t serial;
     unsigned prompt_tokens;
-    unsigned skipped; /* tokens of the answer that the prompt has already */
-    bool is_plain;    /* a completion, not a chat */
+    unsigned skipped;      /* tokens of the answer that the prompt has already */
+    bool is_plain;         /* a completion, not a chat */
+    pg_str ticket;         /* a prefill's kv_transfer_params */
+    pg_str choice_members; /* more of them, each after a comma */
 } pg_vllm_answer;
 
 pg_vllm_answer pg_vllm_begin(const pg_chat_body *request);
