@@ -3,8 +3,8 @@
 # kills an engine in the middle of an answer.
 # shellcheck disable=SC2317  # it does not see that wait_until and trap call their arguments
 set -euo pipefail
-# shellcheck source=scripts/lib.sh
-source "$(dirname "$0")/../scripts/lib.sh"
+# shellcheck source=examples/lib.sh
+source "$(dirname "$0")/lib.sh"
 
 ENGINE_COUNT=3
 USERS=(ada ben cho dev eva fay gus hal ivy)
@@ -41,60 +41,8 @@ read_flags() {
   done
 }
 
-find_binary() {
-  if [[ ${PERIGEE_BIN:-} ]]; then
-    perigee=$PERIGEE_BIN
-    have "$perigee" || die "PERIGEE_BIN: $perigee is not a program"
-    ensure_packages curl
-  else
-    ensure_packages "${BUILD_PACKAGES[@]}" curl
-    build_perigee "$REPO_ROOT/build"
-    perigee=$REPO_ROOT/build/perigee
-  fi
-  # The router reads these as options, and the demo gives its own.
-  unset "${!PERIGEE_@}" "${!OTEL_@}"
-}
-
-clean_up() {
-  local pid
-  trap '' INT TERM HUP
-  # The traffic stops by itself: killing it would orphan its curl.
-  touch "$work/stop"
-  for pid in $(jobs -pr); do
-    [[ $pid == "${traffic_pid:-}" ]] || kill "$pid" 2>/dev/null || true
-  done
-  wait
-  rm -rf "$work"
-}
-
-heading() {
-  printf '\n%s%s%s\n' "$bold" "$*" "$plain"
-}
-
-indent() {
-  sed 's/^./   &/'
-}
-
 milliseconds() {
   echo $((${EPOCHREALTIME//[!0-9]/} / 1000))
-}
-
-listening_or_dead() {
-  grep -q 'listening on http' "$1" || ! kill -0 "$2" 2>/dev/null
-}
-
-# start NAME PORT ARG...: runs perigee on loopback, and sets $url. Port 0 is any free one.
-start() {
-  local log=$work/$1.log
-  : >"$log"
-  PERIGEE_DRAIN_DELAY=0 "$perigee" "${@:3}" --host 127.0.0.1 --port "$2" 2>>"$log" &
-  wait_until 30 listening_or_dead "$log" $! || true
-  url=$(sed -n 's/.*listening on \(http[^ ]*\).*/\1/p' "$log")
-  [[ $url ]] || die "the $1 did not start: $(cat "$log")"
-}
-
-call_router() {
-  curl --disable --silent --noproxy '*' --max-time 60 "$router$1" "${@:2}"
 }
 
 # chat_body [MEMBERS]
@@ -140,10 +88,7 @@ start_fleet() {
       backends+=${backends:+,}$url
     done
   fi
-  start router 0 serve --static-backends "$backends" --script-dir "$work/scripts" \
-    --routing-logic sticky --debug-headers --admin-port 0
-  router=$url router_pid=$!
-  dashboard=$(sed -n 's/.*dashboard on \(http[^ ]*\).*/\1/p' "$work/router.log")
+  start_router --static-backends "$backends" --script-dir "$work/scripts" --routing-logic sticky
   find_model
   heading "Perigee is on $router, in front of $kind."
   echo "   The model is $model. The dashboard is on $dashboard"
@@ -295,22 +240,14 @@ keep_running() {
 
 The first policy is back. The router's log follows; Ctrl-C stops everything.
 END
-  trap 'exit 0' INT TERM
-  tail -f -n "+$((loaded + 1))" "$work/router.log" &
-  wait "$router_pid" || die "the router stopped"
+  follow_log "$loaded"
 }
 
 declare -A served_by engine_pids=()
-bold='' plain=''
-if [[ -t 1 && -z ${NO_COLOR:-} ]]; then bold=$'\e[1m' plain=$'\e[0m'; fi
 
 read_flags "$@"
 find_binary
-
-work=$(mktemp -d -t perigee-demo.XXXXXX)
-trap clean_up EXIT
-trap 'exit 130' INT
-trap 'exit 143' TERM HUP
+make_work_folder
 mkdir "$work/scripts"
 policy_file=$work/scripts/sticky.lua
 save "$STICKY_CHOICE"

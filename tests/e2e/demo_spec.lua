@@ -4,12 +4,16 @@ local uv = require("luv")
 
 local DEMO_SECONDS = 120
 
-local function start_demo(...)
+local function start_example(script, ...)
   local temporary = e2e.directory({})
   local env = { PERIGEE_BIN = e2e.binary, TMPDIR = temporary.path }
-  local demo = e2e.process({ "examples/demo.sh", ... }, { env = env })
+  local demo = e2e.process({ script, ... }, { env = env })
   demo.temporary = temporary.path
   return demo
+end
+
+local function start_demo(...)
+  return start_example("examples/demo.sh", ...)
 end
 
 local function server_at(port)
@@ -107,5 +111,52 @@ describe("the demo", function()
       assert.equal(1, demo:wait_exit())
       assert.matches(cause, demo.stderr)
     end
+  end)
+end)
+
+describe("the demo of a split fleet", function()
+  -- Media encoded, and tokens read, received and generated, by role.
+  local function work_in(demo, part)
+    local work = {}
+    local section = demo.stdout:match("\n" .. part .. "%. (.-)\n\n")
+    for role, media, read, received, made in section:gmatch("(%a+) +(%d+) +(%d+) +(%d+) +(%d+)") do
+      work[role] = { tonumber(media), tonumber(read), tonumber(received), tonumber(made) }
+    end
+    return work
+  end
+
+  for _, protocol in ipairs({ "nixl", "layerwise", "sglang", "trtllm" }) do
+    it("shows each engine's share under " .. protocol .. ", and cleans up", function()
+      local demo = start_example("examples/split.sh", protocol)
+      assert.equal(0, demo:wait_exit(DEMO_SECONDS), demo.stderr)
+      local long, short, picture = work_in(demo, 1), work_in(demo, 2), work_in(demo, 3)
+      local idle, prompt = { 0, 0, 0, 0 }, long.prefill[2]
+      assert.is_true(prompt > 500)
+      assert.same({
+        encode = idle,
+        prefill = { 0, prompt, 0, 1 },
+        decode = { 0, 1, prompt - 1, 16 },
+        both = idle,
+      }, long)
+      assert.same({ idle, idle, 16 }, { short.prefill, short.decode, short.both[4] })
+      assert.same({ 1, 0, 0 }, { picture.encode[1], picture.prefill[1], picture.decode[1] })
+      assert.equal(16, picture.decode[4])
+      assert.equal("", demo.stderr)
+      assert_left_nothing(demo)
+    end)
+  end
+
+  it("runs until it is interrupted with --keep, and names a wrong protocol", function()
+    local demo = start_example("examples/split.sh", "--keep")
+    wait_for_output(demo, "Ctrl%-C")
+    local router = server_at(demo.stdout:match("Router: +http://127.0.0.1:(%d+)"))
+    assert.equal(200, router:chat({ model = "simulated" }).status)
+    demo:signal("sigint")
+    assert.equal(0, demo:wait_exit())
+    assert_left_nothing(demo)
+
+    demo = start_example("examples/split.sh", "nixel")
+    assert.equal(1, demo:wait_exit())
+    assert.matches("unknown argument nixel", demo.stderr)
   end)
 end)
