@@ -2,6 +2,7 @@
 import { COLUMNS, healthOf, textsOf } from "./backend-columns.js";
 import { arrange, byId, element, percentage, setText } from "./dom.js";
 import * as format from "./format.js";
+import { showRoles } from "./roles.js";
 import { matcher } from "./search.js";
 
 const PAGE_SIZE = 100;
@@ -122,6 +123,7 @@ function summaryOf(queued) {
 export function showBackends(description) {
   backends = description.backends;
   setText(byId("summary"), summaryOf(description.queued));
+  showRoles(backends);
   render();
 }
 

@@ -3,10 +3,10 @@
 /** Their names. Where legs overlap, the first of these is what the request was waiting for. */
 export const PHASES = {
   decode: "Decode",
-  wait: "Wait for first token",
-  answer: "Whole answer",
   prefill: "Prefill",
   encode: "Encode",
+  wait: "Wait for first token",
+  answer: "Whole answer",
   side: "Side call",
   failed: "Failed",
   cancelled: "Cancelled",

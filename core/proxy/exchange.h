@@ -60,6 +60,7 @@ struct pg_exchange {
     pg_usage usage;
     bool counts_stages;                     /* see stages.h */
     uint16_t unretried[PG_ROLE_DECODE + 1]; /* failed legs, by role, that another may replace */
+    uint16_t ended_too_soon[PG_ROLE_DECODE + 1];
 };
 
 /* `exchange` is zeroed. Moves `request` in. */

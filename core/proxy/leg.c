@@ -83,6 +83,8 @@ void pg_leg_reject(pg_leg *leg, const char *reason, const char *cause)
         leg->reason = reason;
         leg->cause = pg_str_dup(pg_str_of(cause));
         pg_account_leg(leg);
+        if (leg->is_stage)
+            pg_stages_count_rejection(leg);
     }
     pg_leg_fail(leg, reason, cause);
     pg_relay_drop_held(leg);

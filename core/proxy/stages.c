@@ -35,10 +35,27 @@ static bool ended_for(const pg_leg *leg, const char *reason)
     return leg->reason && strcmp(leg->reason, reason) == 0;
 }
 
-static void count_failures(const pg_stage_series *series, int count)
+/* A counter cannot go back, so an end that was counted too soon stands for the next. */
+static void count_ended(pg_exchange *exchange, pg_role role)
 {
-    pg_counter_add(series->failed, count);
-    pg_counter_add(series->ended, count);
+    if (exchange && exchange->ended_too_soon[role])
+        exchange->ended_too_soon[role]--;
+    else
+        pg_counter_add(pg_stages.by_role[role].ended, 1);
+}
+
+static void count_failed(pg_exchange *exchange, pg_role role)
+{
+    pg_counter_add(pg_stages.by_role[role].failed, 1);
+    count_ended(exchange, role);
+}
+
+static void note_failure(const pg_leg *leg)
+{
+    if (leg->exchange && !leg->exchange->first_token_at)
+        leg->exchange->unretried[leg->role]++;
+    else
+        count_failed(leg->exchange, leg->role); /* what follows output is no retry */
 }
 
 void pg_stages_count_end(const pg_leg *leg)
@@ -46,15 +63,21 @@ void pg_stages_count_end(const pg_leg *leg)
     const pg_stage_series *series = &pg_stages.by_role[leg->role];
     bool is_whole = !leg->reason || ended_for(leg, "stop_string");
 
-    if (!pg_account_engine_erred(leg) && (is_whole || ended_for(leg, "cancelled"))) {
-        pg_counter_add(series->ended, 1);
-        if (is_whole)
-            pg_histogram_observe(series->duration, leg->times.ended - leg->times.started);
-    } else if (leg->exchange && !leg->exchange->first_token_at) {
-        leg->exchange->unretried[leg->role]++;
-    } else {
-        count_failures(series, 1); /* what follows output is a new leg, and no retry */
+    if (pg_account_engine_erred(leg) || !(is_whole || ended_for(leg, "cancelled"))) {
+        note_failure(leg);
+        return;
     }
+    count_ended(leg->exchange, leg->role);
+    if (is_whole)
+        pg_histogram_observe(series->duration, leg->times.ended - leg->times.started);
+}
+
+void pg_stages_count_rejection(const pg_leg *leg)
+{
+    if (pg_account_engine_erred(leg))
+        return; /* it has been counted as a failure */
+    leg->exchange->ended_too_soon[leg->role]++;
+    note_failure(leg);
 }
 
 void pg_stages_count_head(const pg_exchange *exchange)
@@ -63,10 +86,10 @@ void pg_stages_count_head(const pg_exchange *exchange)
         pg_counter_add(pg_stages.responses, 1);
 }
 
-void pg_stages_settle(const pg_exchange *exchange)
+void pg_stages_settle(pg_exchange *exchange)
 {
     for (int role = PG_ROLE_ENCODE; role <= PG_ROLE_DECODE; role++) {
-        if (exchange->unretried[role])
-            count_failures(&pg_stages.by_role[role], exchange->unretried[role]);
+        for (int i = 0; i < exchange->unretried[role]; i++)
+            count_failed(exchange, (pg_role)role);
     }
 }

@@ -20,7 +20,7 @@ typedef struct {
 
 extern pg_stage_metrics pg_stages;
 
-/* For every leg. It sets `is_stage`, which the next two need. */
+/* For every leg. It sets `is_stage`, which the next three need. */
 void pg_stages_count_start(pg_exchange *exchange, pg_leg *leg);
 
 /* Some of the body has come. Call before `read_at` moves. */
@@ -28,8 +28,11 @@ void pg_stages_count_read(const pg_leg *leg, double now);
 
 void pg_stages_count_end(const pg_leg *leg);
 
+/* A leg that had completed turns out to have failed. Call once. */
+void pg_stages_count_rejection(const pg_leg *leg);
+
 /* The answer's head is going out. */
 void pg_stages_count_head(const pg_exchange *exchange);
 
 /* Once, after the last leg has ended. */
-void pg_stages_settle(const pg_exchange *exchange);
+void pg_stages_settle(pg_exchange *exchange);

@@ -69,12 +69,11 @@ function M.read(backend, ca_file, entries, pause)
     return "none"
   end
   local function call(path, timeout, max_size, body)
+    local headers = { ["content-type"] = body and "application/json" }
+    headers.authorization = backend.key and "Bearer " .. backend.key
     return fetch.request({
       url = backend.url .. path,
-      headers = {
-        authorization = backend.key and "Bearer " .. backend.key,
-        ["content-type"] = body and "application/json",
-      },
+      headers = headers,
       body = body,
       timeout = timeout,
       max_size = max_size,

@@ -139,6 +139,38 @@ describe(PATH, function()
     })
   end)
 
+  it("counts a bad hand-off as a failure, with its retry, under a protocol", function()
+    local context = {
+      choices = { { finish_reason = "length", disaggregated_params = { ctx_request_id = 1 } } },
+    }
+    local replies = { {}, context, {}, {} }
+    local mocks = e2e.mocks(3, {
+      handler = function(call)
+        local is_context = call.json.disaggregated_params.request_type == "context_only"
+        return is_context and call:reply(200, table.remove(replies, 1)) or call:answer()
+      end,
+    })
+    local args = { "--disaggregation=trtllm", "--static-roles=prefill,prefill,decode" }
+    local router = e2e.router({ backends = mocks, args = args })
+    assert.equal(200, router:chat().status)
+    assert.equal(502, router:chat().status)
+    expect(router, {
+      total_requests = 2,
+      nonstream_requests = 2,
+      total_responses = 1,
+      internal_errors = 1,
+      queue = 2,
+      ctx_total_requests = 2,
+      ctx_retry_requests = 2,
+      ctx_error_requests = 1,
+      ctx_completed_requests = 2,
+      ctx_complete = 4,
+      gen_total_requests = 1,
+      gen_completed_requests = 1,
+      gen_complete = 1,
+    })
+  end)
+
   it("counts the leg of a client that leaves as completed, and not as an error", function()
     local router, _, prefiller = start()
     prefiller.handler = e2e.stall
