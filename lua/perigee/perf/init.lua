@@ -43,7 +43,9 @@ end
 ---@param s perigee.State
 function M.note(s)
   local pair = s.pair
-  if not (pair and pair.decode_leg) or s.version.settings.perf_metrics_max_requests == 0 then
+  -- The latest pair may be one that was given up for an earlier leg.
+  local has_served = pair and pair.decode_leg and pair.decode_leg == s.leg
+  if not (pair and has_served) or s.version.settings.perf_metrics_max_requests == 0 then
     return
   end
   local decode = describe_leg(s, pair.decode, pair.decode_leg)

@@ -28,7 +28,13 @@ for _, protocol in ipairs(split.PROTOCOLS) do
       args = collectors.flags(collector, "--perf-metrics-max-requests=5"),
     })
     local content = { { type = "text", text = "Hello" }, split.image("AAAA") }
-    assert.equal(200, fleet:send(split.chat(content), nil, { ["x-request-id"] = "r" }).status)
+    -- A prefill that runs beside its decode is cancelled if the answer ends first.
+    local plan = { decode_output = { "hold" } }
+    local trip = fleet:begin(split.chat(content), plan, { ["x-request-id"] = "r" })
+    trip:at("decode_output")
+    fleet:wait_load(fleet.prefill[1], { inflight = 0 })
+    trip:release("decode_output")
+    assert.equal(200, trip:response():finish().status)
     fleet:settle()
 
     local states = sorted(timelines.of(fleet.router, "r").states, function(entry)
@@ -69,3 +75,24 @@ for _, protocol in ipairs(split.PROTOCOLS) do
     end
   end)
 end
+
+it("a resumed stream has an error and new legs, and the record of its last pair", function()
+  local fleet =
+    split.start("nixl", { roles = split.TWO_PAIRS, args = { "--perf-metrics-max-requests=5" } })
+  local trip = fleet:serves(split.completion("Hello long"), { decode_output = { "reset" } })
+  fleet:settle()
+
+  local page, counts = samples.scrape(fleet.router, "/prometheus/metrics"), {}
+  for i, name in ipairs({ "ctx_total", "gen_total", "gen_completed", "gen_error", "gen_retry" }) do
+    counts[i] = page:sum(name .. "_requests_total")
+  end
+  assert.same({ 2, 2, 2, 1, 0 }, counts)
+  local last_decode
+  for _, call in ipairs(trip.calls) do
+    last_decode = call.role == "decode" and call or last_decode
+  end
+  local records = fleet.router:get("/perf_metrics").json
+  assert.same({ 1, last_decode.mock.url }, { #records, "http://" .. records[1].gen_server })
+  local times = records[1].gen_perf_metrics.perf_metrics.timing_metrics
+  assert.is_true(records[1].disagg_server_first_token_time < times.arrival_time)
+end)
