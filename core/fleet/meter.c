@@ -76,7 +76,7 @@ static const struct {
         {"vllm:request_errors_total",
          "Upstream requests that failed without an HTTP status to say so.", .label = "error_type",
          .values = {"other", "unreachable", "reset", "eof", "garbled", "timeout", "stall",
-                    "too_large", "overloaded", "error", "abort", "bad_handoff"}},
+                    "too_large", "overloaded", "error", "abort", "bad_handoff", "stale"}},
 };
 
 /* Guards every backend's list of meters, and the making of series. */

@@ -33,7 +33,7 @@ typedef enum {
     PG_METRIC_COUNT,
 } pg_metric;
 
-#define PG_MAX_VARIANTS 12
+#define PG_MAX_VARIANTS 13
 
 typedef struct {
     pg_backend *backend;

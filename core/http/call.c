@@ -220,12 +220,16 @@ static void on_dialled(void *owner, pg_sock *sock, const char *failure)
     pg_call *call = owner;
 
     call->dial = NULL;
-    if (sock)
+    if (sock && call->was_taken && call->is_single_use) {
+        pg_pool_give(call->pool, sock);
+        fail(call, PG_CALL_STALE, "a kept-alive connection was closed without an answer");
+    } else if (sock) {
         use(call, sock);
-    else if (call->was_taken) /* so that was no idle connection's end, but the engine's */
+    } else if (call->was_taken) { /* so that was no idle connection's end, but the engine's */
         fail(call, PG_CALL_RESET, "the connection was closed, and no new one could be made");
-    else
+    } else {
         fail(call, PG_CALL_UNREACHABLE, failure);
+    }
 }
 
 static void dial(pg_call *call)

@@ -13,6 +13,7 @@ typedef enum {
     PG_CALL_RESET,
     PG_CALL_CUT, /* closed before the end of the answer */
     PG_CALL_GARBLED,
+    PG_CALL_STALE, /* a pooled connection ended unanswered, and the engine takes new ones */
 } pg_call_failure;
 
 /* Each is called from the loop, never from inside a pg_call function. A callback may stop the
@@ -42,8 +43,9 @@ struct pg_call {
      * goes after it. */
     uint32_t body_cut, tail_len;
     size_t sent;
-    pg_str decoded; /* within the read that is being parsed */
-    bool is_urgent; /* set before the start: it is sent ahead of the rest of the turn's work */
+    pg_str decoded;     /* within the read that is being parsed */
+    bool is_urgent;     /* set before the start: it is sent ahead of the rest of the turn's work */
+    bool is_single_use; /* the engine must never get it twice */
     bool all_sent;
     bool may_be_stale; /* a pooled connection that has not answered yet */
     bool was_taken;    /* all was sent on such a one, and is being sent again */

@@ -46,6 +46,18 @@ void pg_amendment_take_details(pg_amendment *amendment, pg_str answer)
     }
 }
 
+/* Whether a lower-case letter or an underscore may be escaped, which no engine's encoder does. */
+static bool may_hide_name(pg_str json)
+{
+    const char *end = json.ptr + json.len;
+
+    for (const char *at = json.ptr; (at = memchr(at, '\\', (size_t)(end - at))); at++) {
+        if (end - at > 4 && memcmp(at, "\\u00", 4) == 0 && at[4] >= '5' && at[4] <= '7')
+            return true;
+    }
+    return false;
+}
+
 bool pg_amend_may_apply(const pg_amendment *amendment, pg_str json, bool has_usage)
 {
     if (has_usage && amendment->details.len)
@@ -55,13 +67,13 @@ bool pg_amend_may_apply(const pg_amendment *amendment, pg_str json, bool has_usa
         if (memmem(json.ptr, json.len, name.ptr, name.len))
             return true;
     }
-    return false;
+    return may_hide_name(json);
 }
 
 static bool is_hidden(const pg_amendment *amendment, pg_str key)
 {
     for (pg_str names = pg_buf_str(&amendment->hidden); key.ptr && names.len;) {
-        if (pg_str_eq(pg_str_split(&names, ' '), key))
+        if (pg_json_key_is(key, pg_str_split(&names, ' ')))
             return true;
     }
     return false;

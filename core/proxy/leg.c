@@ -246,10 +246,8 @@ static void on_data(pg_call *call, pg_str data, bool last)
 static void on_failed(pg_call *call, pg_call_failure failure, const char *cause)
 {
     static const char *const reasons[] = {
-        [PG_CALL_UNREACHABLE] = "unreachable",
-        [PG_CALL_RESET] = "reset",
-        [PG_CALL_CUT] = "eof",
-        [PG_CALL_GARBLED] = "garbled",
+        [PG_CALL_UNREACHABLE] = "unreachable", [PG_CALL_RESET] = "reset", [PG_CALL_CUT] = "eof",
+        [PG_CALL_GARBLED] = "garbled",         [PG_CALL_STALE] = "stale",
     };
 
     lose_connection(leg_of(call), reasons[failure], cause);

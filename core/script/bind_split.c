@@ -62,6 +62,12 @@ static int l_as_events(lua_State *L)
     return 0;
 }
 
+static int l_send_once(lua_State *L)
+{
+    check_leg(L, 2)->call.is_single_use = true;
+    return 0;
+}
+
 static int l_has_output(lua_State *L)
 {
     lua_pushboolean(L, check_leg(L, 2)->times.first_output > 0);
@@ -71,8 +77,13 @@ static int l_has_output(lua_State *L)
 int pg_open_split(lua_State *L)
 {
     static const luaL_Reg functions[] = {
-        {"amend", l_amend},         {"amend_body", l_amend_body}, {"reject", l_reject},
-        {"as_events", l_as_events}, {"has_output", l_has_output}, {NULL, NULL},
+        {"amend", l_amend},
+        {"amend_body", l_amend_body},
+        {"reject", l_reject},
+        {"as_events", l_as_events},
+        {"has_output", l_has_output},
+        {"send_once", l_send_once},
+        {NULL, NULL},
     };
 
     return pg_lua_module(L, functions);

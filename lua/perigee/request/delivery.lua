@@ -34,7 +34,8 @@ local M = {}
 M.ATTEMPT = { may_retry = true, is_movable = true }
 
 local BUSY = tables.set_of({ 429, 502, 503 })
-local FAULTLESS = tables.set_of({ "cancelled", "evacuate", "hung", "recomputed", "stop_string" })
+local FAULTLESS =
+  tables.set_of({ "cancelled", "evacuate", "hung", "recomputed", "stale", "stop_string" })
 
 -- Whether another backend may do better. A stage's 500 is mostly a transfer that has failed.
 ---@param s perigee.State
@@ -162,7 +163,7 @@ local function take_head(s, leg, member, options)
     return "busy", ("the engine answered %d"):format(status)
   end
   local is_events = select(4, host.leg.poll(s, leg))
-  if leg == s.unamended_leg and status == 200 and not is_events and is_json(s, leg) then
+  if leg == s.unamended_leg and not is_events and is_json(s, leg) then
     reason, cause = response.await_body(s, leg)
     if reason then
       return reason, cause

@@ -19,7 +19,7 @@ local M = {}
 -- This bounds scripts that always ask for another go.
 local MAX_LEGS = 32
 -- The leg that was to continue the answer never began to.
-local FALSE_STARTS = tables.set_of({ "unreachable", "busy", "bad_answer", "bad_handoff" })
+local FALSE_STARTS = tables.set_of({ "unreachable", "busy", "bad_answer", "bad_handoff", "stale" })
 
 ---@param s perigee.State
 ---@return boolean

@@ -22,6 +22,7 @@ local RETRIED = tables.set_of({
   "unreachable",
   "busy",
   "bad_handoff",
+  "stale",
 })
 
 -- The pause is random, so that the requests of a dead engine do not all come back at once.

@@ -8,8 +8,9 @@ local edits = require("perigee.request.edits")
 local json = require("perigee.core.json")
 local members = require("perigee.fleet.member")
 
--- For a prefill's reply, once the decode has a whole answer: the reply has the cached tokens.
-local GRACE_SECONDS = 1
+-- For a prefill's reply, which has the cached tokens, once the decode no longer needs the prefill.
+-- The reply is due by then, but may lose the race. A stream's first token is waiting meanwhile.
+local GRACE_SECONDS, STREAM_GRACE_SECONDS = 1, 0.25
 
 ---@class perigee.Stage
 ---@field role string
@@ -46,6 +47,9 @@ function Attempt.new(s, pool, may_wait)
   local settings = s.version.settings
   local first_token = s.stream and settings.first_token_timeout or 0
   local is_first_token = first_token > 0 and first_token < settings.handoff_timeout
+  if s.pair and s.pair.prefill_leg then
+    s.host.leg.cancel(s, s.pair.prefill_leg) -- if it is open, its decode got by without the reply
+  end
   s.pair, s.has_stages = nil, nil
   return setmetatable({
     s = s,
@@ -103,6 +107,9 @@ function Attempt:start(role, edit)
   self.may_wait = self.may_wait and true -- an engine has work invested now
   self.deadline = self.deadline or s.host.now() + s.version.settings[self.limit]
   s.has_stages = s.has_stages or role ~= "both" and s.dialect.generates[s.path]
+  if s.has_stages and (role == "prefill" or role == "decode") then
+    core_split.send_once(s, leg) -- the engine may have used the hand-off up
+  end
   if role == "prefill" and s.has_stages then
     self.prefill, s.pair = stage, s.pair or {}
     s.pair.prefill, s.pair.prefill_leg = member, leg
@@ -223,8 +230,9 @@ end
 ---@param decode perigee.Stage
 ---@return boolean
 function Attempt:is_answering(decode)
-  local _, status, failed = self.s.host.leg.poll(self.s, decode.leg)
-  return status == 200 and not failed and core_split.has_output(self.s, decode.leg)
+  -- A stream that has broken is resumed from what it had.
+  local _, status, failed, is_events = self.s.host.leg.poll(self.s, decode.leg)
+  return status == 200 and (is_events or not failed) and core_split.has_output(self.s, decode.leg)
 end
 
 -- For stages that run at once: waits until the decode no longer depends on the prefill.
@@ -237,15 +245,19 @@ function Attempt:join(prefill, decode)
   end
   local s = self.s
   local is_through = self:await(function()
-    return self:is_over(prefill) or self:is_answering(decode)
+    return self:is_over(prefill) or self:is_over(decode) or self:is_answering(decode)
   end)
-  if not is_through and not self:is_answering(decode) then
-    return nil
-  end
-  self.failed = nil
-  local until_then = s.host.now() + GRACE_SECONDS
-  while self:is_over(decode) and not self:is_over(prefill) and s.host.now() < until_then do
+  local until_then = s.host.now() + (s.stream and STREAM_GRACE_SECONDS or GRACE_SECONDS)
+  while self:is_answering(decode) and not self:is_over(prefill) and s.host.now() < until_then do
     s.host.exchange.wait(s, until_then - s.host.now())
+  end
+  if self:is_answering(decode) then
+    self.failed = nil
+  elseif not is_through then
+    return nil
+  else
+    -- If the prefill is open, the decode has refused or failed, and would be awaited in vain.
+    s.host.leg.cancel(s, prefill.leg)
   end
   return decode
 end

@@ -24,11 +24,12 @@ end
 
 -- Whether an engine would make several requests of it, each with the one hand-off.
 ---@param s perigee.State
+---@param is_per_prompt? boolean each prompt has a hand-off of its own
 ---@return boolean
-function M.is_batch(s)
+function M.is_batch(s, is_per_prompt)
   local get_raw = s.host.request.get_raw
   local embeds, beams = get_raw(s, "prompt_embeds"), get_raw(s, "use_beam_search")
-  return M.count_prompts(s) > 1
+  return not is_per_prompt and M.count_prompts(s) > 1
     or asks_for_several(s, "n")
     or asks_for_several(s, "best_of")
     or embeds ~= nil and embeds ~= "null"

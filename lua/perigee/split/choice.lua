@@ -150,7 +150,10 @@ end
 function M.way(s, pool, protocol)
   if not protocol or s.pinned and role_at(pool, s.pinned) == "both" then
     return "both"
-  elseif not s.dialect.generates[s.path] or not protocol.takes_batches and bodies.is_batch(s) then
+  elseif
+    not s.dialect.generates[s.path]
+    or not protocol.takes_batches and bodies.is_batch(s, protocol.takes_prompts)
+  then
     return whole_way(s, pool, protocol)
   elseif not has_pair(s, pool, HEALTHY) then
     local is_last_resort = not has(s, pool, "both") and has_pair(s, pool, LAST_RESORT)

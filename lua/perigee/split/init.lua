@@ -8,6 +8,7 @@ local edits = require("perigee.request.edits")
 local encode = require("perigee.split.encode")
 local failures = require("perigee.request.failures")
 local fleet = require("perigee.fleet")
+local health = require("perigee.fleet.health")
 
 local M = {}
 
@@ -15,6 +16,7 @@ local M = {}
 ---@class perigee.Protocol
 ---@field run fun(attempt: perigee.Attempt): perigee.Stage? the stage that has the answer
 ---@field takes_batches? boolean several prompts or choices in one request
+---@field takes_prompts? boolean several prompts, with one choice for each
 ---@field decodes_alone? boolean a decode engine serves a request that has no hand-off
 ---@field error_types? table<string, string> by the role that has failed
 
@@ -77,7 +79,9 @@ local function run(attempt, protocol)
   local way, refusal = choice.way(s, pool, protocol)
   if not way then
     return attempt:refuse(refusal)
-  elseif s.split_wish ~= false and not encode.run(attempt) then
+  end
+  local is_read = way == "split" or choice.has(s, pool, way, health.LAST_RESORT)
+  if is_read and s.split_wish ~= false and not encode.run(attempt) then
     return nil
   elseif way == "split" then
     return assert(protocol).run(attempt)
@@ -108,7 +112,7 @@ function M.place(s, may_wait, plan)
   if not stage then
     return nil, attempt.refusal
   end
-  local prefill = stage.role == "decode" and not attempt.failed and attempt.prefill
+  local prefill = stage.role == "decode" and attempt.prefill
   core_split.amend(s, HIDDEN, prefill and prefill.leg or nil)
   s.unamended_leg = s.dialect.generates[s.path] and stage.leg or nil
   s.error_type = protocol and protocol.error_types and protocol.error_types[stage.role]

@@ -25,6 +25,11 @@ function M.reject(s, leg, reason, cause) end
 ---@param leg integer
 function M.as_events(s, leg) end
 
+-- Where a leg would be sent again on a new connection, it fails as "stale" instead.
+---@param s table
+---@param leg integer
+function M.send_once(s, leg) end
+
 ---@param s table
 ---@param leg integer
 ---@return boolean

@@ -9,9 +9,9 @@ local metaserver = require("perigee.split.metaserver")
 local M = { decodes_alone = true }
 
 local REQUEST = '{"do_remote_decode":false,"do_remote_prefill":true,"metaserver":%s}'
+-- Some connectors name no blocks here.
 local CALLBACK = {
   { "do_remote_decode", "^true$" },
-  { "remote_block_ids", "^%[" },
   { "remote_engine_id", '^"[^"]' },
   { "remote_host", '^"[^"]' },
   { "remote_port", "^%d+$" },

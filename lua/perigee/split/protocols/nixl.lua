@@ -44,6 +44,10 @@ function M.run(attempt, mend)
   if fault then
     return attempt:reject(prefill, "the prefill engine's kv_transfer_params has no valid " .. fault)
   end
+  -- With no blocks to pull, the decode must read the prompt. A ticket would fail its assertion.
+  if json.len(ticket, "remote_block_ids") == 0 then
+    return attempt:start("decode")
+  end
   return attempt:start("decode", function(s)
     edits.set_raw(s, "kv_transfer_params", ticket)
   end)

@@ -6,13 +6,14 @@ local failures = require("perigee.request.failures")
 local ffi = require("ffi")
 local json = require("perigee.core.json")
 
+-- The engine puts all the choices for a prompt in one room, whatever it is sent, and they hang.
 ---@type perigee.Protocol
-local M = { takes_batches = true }
+local M = { takes_prompts = true }
 
 -- Each gets a room and a host, so a body of tiny prompts would grow manyfold.
 local MAX_PROMPTS = 4096
 
--- Below 2^63 by far, since the engine adds to it for a request's further choices.
+-- Below 2^63 by far, since the engine may add to it.
 ---@return string digits
 local function draw_room()
   local id = core_trace.random_id()
