@@ -9,9 +9,15 @@ Trip.__index = Trip
 
 local FAULTS = {}
 
+-- After a first byte, so that it cannot be taken for the end of an idle connection.
 function FAULTS.reset(call)
+  call:send(call.has_head and "" or "H")
   call.socket:flush()
   call:reset()
+end
+
+function FAULTS.drop(call)
+  call:close()
 end
 
 function FAULTS.cut(call)
