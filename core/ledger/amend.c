@@ -99,6 +99,7 @@ static void visit_usage(amender *self, int depth, pg_str value)
         pg_buf_add(self->out, PG_STR(",\"" DETAILS "\":"));
         pg_buf_add(self->out, details);
     }
+    self->has_details &= depth > 1; /* of repeated members, clients read the last */
 }
 
 static void visit(pg_json_walker *walker, int depth, pg_str value)
