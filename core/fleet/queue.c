@@ -15,6 +15,7 @@
 typedef struct pg_queue_line {
     pg_link link;
     char *model;
+    int stage;
     pg_link waiters;
     pg_waiter *turn;
     int passes;
@@ -66,24 +67,25 @@ static void go_last(queue_line *line)
     pg_list_append(&lines, &line->link);
 }
 
-static queue_line *find_line(pg_str model)
+static queue_line *find_line(pg_str model, int stage)
 {
     PG_LIST_EACH (link, &lines) {
         queue_line *known = PG_OWNER(link, queue_line, link);
-        if (pg_str_eq(pg_str_of(known->model), model))
+        if (known->stage == stage && pg_str_eq(pg_str_of(known->model), model))
             return known;
     }
     return NULL;
 }
 
-static queue_line *line_for(pg_str model)
+static queue_line *line_for(pg_str model, int stage)
 {
-    queue_line *line = find_line(model);
+    queue_line *line = find_line(model, stage);
 
     if (line)
         return line;
     line = PG_NEW(queue_line);
     line->model = pg_str_dup(model);
+    line->stage = stage;
     pg_list_init(&line->waiters);
     pg_list_append(&lines, &line->link);
     return line;
@@ -94,13 +96,13 @@ static bool goes_before(const pg_waiter *a, const pg_waiter *b)
     return a->priority != b->priority ? a->priority > b->priority : a->rank < b->rank;
 }
 
-bool pg_queue_join(pg_waiter *waiter, pg_str model, double priority, double rank, bool has_begun,
-                   void (*on_turn)(pg_mail *))
+bool pg_queue_join(pg_waiter *waiter, pg_str model, int stage, double priority, double rank,
+                   bool has_begun, void (*on_turn)(pg_mail *))
 {
     pthread_mutex_lock(&lock);
     bool has_room = has_begun || length < pg_limits.max_queue;
     if (has_room) {
-        queue_line *line = line_for(model);
+        queue_line *line = line_for(model, stage);
         *waiter = (pg_waiter){.turn.deliver = on_turn,
                               .line = line,
                               .thread_index = pg_this_loop->index,
@@ -151,19 +153,19 @@ bool pg_queue_ask_for_turn(pg_waiter *waiter)
     return has_turn;
 }
 
-bool pg_queue_out_of_turn(const pg_waiter *waiter, pg_str model)
+bool pg_queue_out_of_turn(const pg_waiter *waiter, pg_str model, int stage)
 {
     if (!length)
         return false;
     pthread_mutex_lock(&lock);
-    const queue_line *line = waiter->line ? waiter->line : find_line(model);
+    const queue_line *line = waiter->line ? waiter->line : find_line(model, stage);
     bool out_of_turn =
         line && line->turn && line->turn != waiter && line->waiters.next != &waiter->link;
     pthread_mutex_unlock(&lock);
     return out_of_turn;
 }
 
-bool pg_queue_give_way(const pg_meter *meter)
+bool pg_queue_give_way(const pg_meter *meter, int stage)
 {
     bool gives_way = false;
 
@@ -173,6 +175,8 @@ bool pg_queue_give_way(const pg_meter *meter)
     double now = pg_clock_monotonic();
     PG_LIST_EACH (link, &lines) {
         queue_line *line = PG_OWNER(link, queue_line, link);
+        if (line->stage != stage)
+            continue;
         if (strcmp(line->model, meter->model) == 0)
             break;
         gives_way = line->turn &&

@@ -1,4 +1,5 @@
-/* The process-wide queue of requests that wait for a backend: one line for each model.
+/* The process-wide queue of requests that wait for a backend: one line for each model and stage.
+ * Stages have backends of their own, so none waits for another. Stage 0 is for whole requests.
  *
  * The queue decides only whose turn it is. That request routes again on its own thread, and then
  * leaves or stays. One request in a line has the turn at a time, which keeps the order. */
@@ -20,8 +21,8 @@ typedef struct pg_waiter {
 /* Joins behind those of higher priority and, among equals, of lower or equal rank. `on_turn` gets
  * `waiter->turn`. False if the queue is full.
  * An answer that `has_begun` goes first, and always finds room. */
-bool pg_queue_join(pg_waiter *waiter, pg_str model, double priority, double rank, bool has_begun,
-                   void (*on_turn)(pg_mail *));
+bool pg_queue_join(pg_waiter *waiter, pg_str model, int stage, double priority, double rank,
+                   bool has_begun, void (*on_turn)(pg_mail *));
 
 /* The request still cannot go. With `pass_on` there is room that the next in line might use. */
 void pg_queue_stay(pg_waiter *waiter, bool pass_on);
@@ -30,12 +31,13 @@ void pg_queue_stay(pg_waiter *waiter, bool pass_on);
  * has the turn; otherwise that is on its way. */
 bool pg_queue_ask_for_turn(pg_waiter *waiter);
 
-/* Whether another request for the model has the turn, and this one is not first in the line. */
-bool pg_queue_out_of_turn(const pg_waiter *waiter, pg_str model);
+/* Whether another request for the model and stage has the turn, and this one is not first in the
+ * line. */
+bool pg_queue_out_of_turn(const pg_waiter *waiter, pg_str model, int stage);
 
 /* Models that share a backend take its last place in turn. True if the line of another one, served
  * longer ago, is looking for room now. The caller then waits, and is nudged when that is over. */
-bool pg_queue_give_way(const pg_meter *meter);
+bool pg_queue_give_way(const pg_meter *meter, int stage);
 
 /* Safe to repeat. */
 void pg_queue_leave(pg_waiter *waiter);

@@ -180,13 +180,13 @@ static void on_turn(pg_mail *turn)
     exchange->driver->changed(exchange);
 }
 
-bool pg_exchange_queue(pg_exchange *exchange, pg_str model, double priority, double rank,
-                       bool pass_on)
+bool pg_exchange_queue(pg_exchange *exchange, pg_str model, pg_role stage, double priority,
+                       double rank, bool pass_on)
 {
     pg_notes_drop_spare(&exchange->notes);
     if (!exchange->waiter.line)
-        return pg_queue_join(&exchange->waiter, model, priority, rank, exchange->committed,
-                             on_turn);
+        return pg_queue_join(&exchange->waiter, model, (int)stage, priority, rank,
+                             exchange->committed, on_turn);
     pg_queue_stay(&exchange->waiter, pass_on);
     return true;
 }

@@ -91,8 +91,8 @@ static inline bool pg_exchange_congested(const pg_exchange *exchange)
 }
 
 /* Joins the queue, or stays in it; see queue.h. False if it is full. */
-bool pg_exchange_queue(pg_exchange *exchange, pg_str model, double priority, double rank,
-                       bool pass_on);
+bool pg_exchange_queue(pg_exchange *exchange, pg_str model, pg_role stage, double priority,
+                       double rank, bool pass_on);
 
 /* A mark remembers the request's headers and body, and undoing goes back to the latest one.
  * That is how an edit reaches one leg alone. */

@@ -298,9 +298,10 @@ static bool is_room_anothers(const pg_exchange *exchange, const pg_leg_plan *pla
 {
     uint64_t load = plan->meter->backend->load;
     bool is_last_place = (uint32_t)load + (load >> 32) + 1 == plan->capacity;
+    int stage = plan->is_role_exact ? (int)plan->role : 0;
 
-    return pg_queue_out_of_turn(&exchange->waiter, pg_str_of(plan->meter->model)) ||
-           (is_last_place && !exchange->committed && pg_queue_give_way(plan->meter));
+    return pg_queue_out_of_turn(&exchange->waiter, pg_str_of(plan->meter->model), stage) ||
+           (is_last_place && !exchange->committed && pg_queue_give_way(plan->meter, stage));
 }
 
 const char *pg_leg_start(pg_exchange *exchange, const pg_leg_plan *plan, pg_leg **started)

@@ -76,8 +76,9 @@ typedef struct {
     pg_meter *meter;   /* of the backend and the model */
     uint32_t capacity; /* 0 for none */
     pg_role role;
-    bool is_strict; /* the engine ends every stream with finish reasons and [DONE] */
-    bool is_side;   /* a small call beside the request, which says nothing of the engine's speed */
+    bool is_role_exact; /* so it waits in that stage's line */
+    bool is_strict;     /* the engine ends every stream with finish reasons and [DONE] */
+    bool is_side; /* a small call beside the request, which says nothing of the engine's speed */
     pg_str target;
     pg_str added; /* members of the body, as for pg_call_start */
     bool expects_stream;

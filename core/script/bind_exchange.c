@@ -90,7 +90,9 @@ static int l_times(lua_State *L)
 /* (state, model, priority, rank, pass_on) */
 static int l_queue(lua_State *L)
 {
-    lua_pushboolean(L, pg_exchange_queue(check_exchange(L), pg_lua_check_str(L, 2),
+    pg_role stage = (pg_role)luaL_checkoption(L, 6, "both", pg_role_names);
+
+    lua_pushboolean(L, pg_exchange_queue(check_exchange(L), pg_lua_check_str(L, 2), stage,
                                          luaL_checknumber(L, 3), luaL_checknumber(L, 4),
                                          lua_toboolean(L, 5)));
     return 1;
@@ -106,7 +108,7 @@ static int l_is_out_of_turn(lua_State *L)
 {
     const pg_waiter *waiter = &check_exchange(L)->waiter;
 
-    lua_pushboolean(L, waiter->line && pg_queue_out_of_turn(waiter, PG_STR_NONE));
+    lua_pushboolean(L, waiter->line && pg_queue_out_of_turn(waiter, PG_STR_NONE, 0));
     return 1;
 }
 

@@ -23,7 +23,8 @@ static pg_leg *check_answered_leg(lua_State *L)
     return leg;
 }
 
-/* (state, meter, capacity, target, expects_stream, detached, role, is_strict, is_side, added) */
+/* (state, meter, capacity, target, expects_stream, detached, role, is_strict, is_side, added,
+ * is_role_exact) */
 static int l_start(lua_State *L)
 {
     pg_exchange *exchange = &pg_job_check(L)->exchange;
@@ -37,6 +38,7 @@ static int l_start(lua_State *L)
         .is_strict = lua_toboolean(L, 8),
         .is_side = lua_toboolean(L, 9),
         .added = pg_lua_opt_str(L, 10),
+        .is_role_exact = lua_toboolean(L, 11),
     };
     pg_leg *leg;
     const char *refusal = pg_leg_start(exchange, &plan, &leg);

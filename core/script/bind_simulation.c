@@ -56,7 +56,7 @@ static int l_start_leg(lua_State *L)
     double now = pg_clock_monotonic();
     simulated_leg *leg = pg_lua_new_object(L, LEG_CLASS, sizeof *leg);
 
-    if (capacity && pg_queue_out_of_turn(own ? &own->waiter : &outside, pg_str_of(meter->model)))
+    if (capacity && pg_queue_out_of_turn(own ? &own->waiter : &outside, pg_str_of(meter->model), 0))
         return 0;
     if (!pg_load_acquire(&leg->load, meter->backend, capacity, now))
         return 0;
@@ -146,7 +146,7 @@ static int l_queue(lua_State *L)
     if (waiter->line)
         pg_queue_stay(waiter, lua_toboolean(L, 5));
     lua_pushboolean(L, waiter->line ||
-                           pg_queue_join(waiter, pg_lua_check_str(L, 2), luaL_checknumber(L, 3),
+                           pg_queue_join(waiter, pg_lua_check_str(L, 2), 0, luaL_checknumber(L, 3),
                                          luaL_checknumber(L, 4), lua_toboolean(L, 6), on_turn));
     return 1;
 }
@@ -161,7 +161,7 @@ static int l_is_out_of_turn(lua_State *L)
 {
     const pg_waiter *waiter = check_waiter(L);
 
-    lua_pushboolean(L, waiter->line && pg_queue_out_of_turn(waiter, PG_STR_NONE));
+    lua_pushboolean(L, waiter->line && pg_queue_out_of_turn(waiter, PG_STR_NONE, 0));
     return 1;
 }
 

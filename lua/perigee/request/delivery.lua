@@ -4,6 +4,7 @@ local hooks = require("perigee.request.hooks")
 local json = require("perigee.core.json")
 local log = require("perigee.util.log")
 local response = require("perigee.request.response")
+local split_answers = require("perigee.split.answers")
 local tables = require("perigee.util.tables")
 
 local M = {}
@@ -163,7 +164,9 @@ local function take_head(s, leg, member, options)
     return "busy", ("the engine answered %d"):format(status)
   end
   local is_events = select(4, host.leg.poll(s, leg))
-  if leg == s.unamended_leg and not is_events and is_json(s, leg) then
+  if is_events then
+    split_answers.amend(s, leg)
+  elseif split_answers.is_due(s, leg) and is_json(s, leg) then
     reason, cause = response.await_body(s, leg)
     if reason then
       return reason, cause

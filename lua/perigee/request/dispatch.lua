@@ -16,6 +16,10 @@ local RECHECK_SECONDS = 0.25
 -- Between the choice and the start, a backend's last place can be taken, or its drain begin.
 local MAX_LOST_RACES = 8
 
+-- What the runtime may add to a plan, and scripts may not.
+---@class perigee.OwnPlan: perigee.LegPlan
+---@field is_futile? fun(): boolean ends a wait in the queue, as its timeout does
+
 ---@type perigee.LegPlan
 local NO_PLAN = {}
 
@@ -59,7 +63,8 @@ function M.start(s, member, plan)
     s.role,
     member.profile.always_finishes,
     plan.side,
-    added
+    added,
+    s.is_role_exact
   )
   if s.is_precise and leg and not plan.side then
     ids.count_dispatch(s, member)
@@ -116,24 +121,24 @@ end
 -- Waits in the queue, and routes again at each turn.
 ---@param s perigee.State
 ---@param result perigee.Failure|perigee.Hold why it could not go
----@param plan? perigee.LegPlan
+---@param plan? perigee.OwnPlan
 ---@return integer? leg
 ---@return perigee.Member|perigee.Failure|nil
 local function wait(s, result, plan)
   local exchange, now = s.host.exchange, s.host.now
   local timeout, queued_before, since = s.version.settings.queue_timeout, s.queued, now()
   local leg, outcome = nil, result ---@type integer?, any
+  local stage, is_futile = s.is_role_exact and s.role or nil, plan and plan.is_futile
   timeline.begin_wait(s, since)
   while not leg and can_wait(outcome) do
     local hold = outcome ~= failures.full and outcome
     local left = since + math.min(hold and hold.max_wait or timeout, timeout) - now()
+    local rank = hold and hold.rank or 0
     if left <= 0 and not hold then
       outcome = failures.queue_timeout
     elseif left <= 0 then
       leg, outcome = M.try(s, false, plan)
-    elseif
-      not exchange.queue(s, s.model, s.priority, hold and hold.rank or 0, M.others_may_go(s, hold))
-    then
+    elseif not exchange.queue(s, s.model, s.priority, rank, M.others_may_go(s, hold), stage) then
       outcome = failures.queue_full
       if hold and hold.otherwise then
         leg, outcome = M.try(s, false, plan)
@@ -142,8 +147,10 @@ local function wait(s, result, plan)
     else
       await_turn(s, math.min(left, RECHECK_SECONDS), hold and hold.recheck or math.huge)
       s.queued = queued_before + now() - since
-      -- Room that another has been called for is not this one's to take on its timer.
-      if not (hold and exchange.is_out_of_turn(s)) then
+      if is_futile and is_futile() then
+        outcome = failures.queue_timeout
+      elseif not (hold and exchange.is_out_of_turn(s)) then
+        -- Room that another has been called for is not this one's to take on its timer.
         leg, outcome = M.try(s, true, plan)
       end
     end
@@ -166,7 +173,7 @@ function M.place(s, may_wait, plan)
   elseif not may_wait or may_wait == "for_holds" and result == failures.full then
     return nil, failures.full
   end
-  return wait(s, result --[[@as perigee.Hold]], plan)
+  return wait(s, result --[[@as perigee.Hold]], plan --[[@as perigee.OwnPlan?]])
 end
 
 -- Whether what keeps this request waiting may not apply to the next in line.
@@ -176,7 +183,7 @@ end
 ---@package
 function M.others_may_go(s, hold)
   local is_narrowed = s.failed or s.pinned or s.accept or s.chain.filter or s.role ~= "both"
-  return (is_narrowed or s.splits or hold and not hold.blocks) and true or false
+  return (is_narrowed or hold and not hold.blocks) and true or false
 end
 
 return M

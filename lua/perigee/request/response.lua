@@ -1,8 +1,8 @@
 -- `res`: an engine's answer as scripts see it.
 local additions = require("perigee.request.additions")
-local core_split = require("perigee.core.split")
 local json = require("perigee.core.json")
 local json_methods = require("perigee.request.json_methods")
+local split_answers = require("perigee.split.answers")
 
 local M = {}
 
@@ -59,10 +59,7 @@ function M.await_body(s, leg)
   while not host.leg.poll(s, leg) do
     host.exchange.wait(s)
   end
-  if leg == s.unamended_leg then
-    s.unamended_leg = nil
-    core_split.amend_body(s, leg)
-  end
+  split_answers.amend(s, leg)
   if select(3, host.leg.poll(s, leg)) then
     return host.leg.failure(s, leg)
   end

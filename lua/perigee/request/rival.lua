@@ -9,22 +9,6 @@ local split = require("perigee.split")
 local M = {}
 
 ---@param s perigee.State
----@param hung perigee.Break
----@return integer? leg
----@return perigee.Member?
-local function start_rival(s, hung)
-  s.is_moving, s.attempt = true, s.attempt + 1
-  -- Asked only once there is a backend, so that a search in vain costs no attempt and no budget.
-  local leg, member = (s.splits and split or dispatch).place(s, false, {
-    prepare = function(_, backend)
-      return backend.url ~= hung.member.url and retries.allow_rival(s)
-    end,
-  })
-  s.is_moving, s.attempt = nil, s.attempt - (leg and 0 or 1)
-  return leg, member --[[@as perigee.Member]]
-end
-
----@param s perigee.State
 ---@param leg integer
 ---@return boolean has_answered
 ---@return boolean has_failed
@@ -32,6 +16,31 @@ local function judge(s, leg)
   local over, status, failed = s.host.leg.poll(s, leg)
   local has_failed = failed or over and not status or delivery.is_busy(s, status)
   return status ~= nil and not has_failed, has_failed
+end
+
+---@param s perigee.State
+---@param hung perigee.Break
+---@return integer? leg
+---@return perigee.Member?
+local function start_rival(s, hung)
+  s.is_moving, s.attempt = true, s.attempt + 1
+  -- Asked only once there is a backend, so that a search in vain costs no attempt and no budget.
+  local plan = {
+    prepare = function(_, backend)
+      return backend.url ~= hung.member.url and retries.allow_rival(s)
+    end,
+  }
+  local function has_old_answered()
+    return (judge(s, hung.leg))
+  end
+  local leg, member
+  if s.splits then
+    leg, member = split.place(s, false, plan, has_old_answered)
+  else
+    leg, member = dispatch.place(s, false, plan)
+  end
+  s.is_moving, s.attempt = nil, s.attempt - (leg and 0 or 1)
+  return leg, member --[[@as perigee.Member]]
 end
 
 ---@param s perigee.State

@@ -43,7 +43,7 @@ local M = {}
 ---@field split_wish? boolean `req.split`
 ---@field has_stages? boolean its latest attempt is more than one leg
 ---@field pair? perigee.Pair
----@field unamended_leg? integer its whole answer is yet to be corrected; see core/ledger/amend.h
+---@field unamended? table<integer, integer|false> see perigee.split.answers
 ---@field meeting? perigee.Meeting
 ---@field error_type? string in place of the dialect's, for a backend's failure
 ---@field attempt integer

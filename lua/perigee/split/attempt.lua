@@ -32,6 +32,7 @@ local GRACE_SECONDS, STREAM_GRACE_SECONDS = 1, 0.25
 ---@field embeddings? string the encoders' hand-off, as JSON
 ---@field refusal? perigee.Failure|perigee.Hold why a stage could not start
 ---@field failed? perigee.Stage
+---@field is_needless? fun(): boolean another leg has answered meanwhile
 ---@field private stages perigee.Stage[]
 ---@field private may_wait boolean|"for_holds"
 ---@field private deadline? number
@@ -68,11 +69,15 @@ end
 
 ---@param role string
 ---@param edit? fun(s: perigee.State, member: perigee.Member)
----@return perigee.LegPlan
+---@return perigee.OwnPlan
 ---@private
 function Attempt:plan_for(role, edit)
   local s, embeddings = self.s, role ~= "decode" and self.embeddings
   return {
+    is_futile = self.deadline and function()
+      self:look_for_failure()
+      return self.failed ~= nil or s.host.now() >= self.deadline
+    end,
     prepare = function(_, view)
       if embeddings then
         edits.set_raw(s, "ec_transfer_params", embeddings)
@@ -195,7 +200,7 @@ function Attempt:await(condition)
   local s = self.s
   while true do
     local laggard = self:look_for_failure()
-    if self.failed then
+    if self.failed or self.is_needless and self.is_needless() then
       return false
     elseif condition() or not laggard then
       return true

@@ -20,16 +20,22 @@ local function list_of(value)
   return type(value) == "table" and value or NONE
 end
 
+---@param raw string? JSON
+---@return fun(): string? none unless it is an array
+local function entries_of(raw)
+  return raw and raw:sub(1, 1) == "[" and json.each_raw(raw) or function() end
+end
+
 ---@param s perigee.State
----@return table[][] parts for each request
+---@return string[][] parts for each request, as the client wrote them
 local function find_media(s)
   local raw, groups, count = s.host.request.get_raw(s, "messages"), {}, 0
   if not (raw and (raw:find('_url"', 1, true) or raw:find('"input_audio"', 1, true))) then
     return NONE
   end
-  for _, message in ipairs(list_of(json.decode(raw))) do
-    for _, part in ipairs(list_of(list_of(message).content)) do
-      if MEDIA[list_of(part).type] then
+  for message in entries_of(raw) do
+    for part in entries_of(json.get_raw(message, "content")) do
+      if MEDIA[json.get(part, "type")] then
         local at = count % MAX_REQUESTS + 1
         groups[at], count = groups[at] or {}, count + 1
         table.insert(groups[at], part)
@@ -40,14 +46,15 @@ local function find_media(s)
 end
 
 ---@param attempt perigee.Attempt
----@param parts table[]
+---@param parts string[]
 ---@param index integer from 0
 ---@return perigee.Stage?
 local function send(attempt, parts, index)
   local s = attempt.s
   local request = s.host.request
+  local content = json.raw("[" .. table.concat(parts, ",") .. "]")
   local body =
-    { model = s.model, messages = { { role = "user", content = parts } }, max_tokens = 1 }
+    { model = s.model, messages = { { role = "user", content = content } }, max_tokens = 1 }
   for _, name in ipairs(SHARED_MEMBERS) do
     local raw = request.get_raw(s, name)
     body[name] = raw and json.raw(raw)

@@ -1,8 +1,8 @@
 -- Serves a request in stages: decides which it needs, runs them, and gives back the one leg that
 -- the rest of the pipeline treats as any other. See docs/disaggregation.md.
 local Attempt = require("perigee.split.attempt")
+local answers = require("perigee.split.answers")
 local choice = require("perigee.split.choice")
-local core_split = require("perigee.core.split")
 local dispatch = require("perigee.request.dispatch")
 local edits = require("perigee.request.edits")
 local encode = require("perigee.split.encode")
@@ -20,18 +20,6 @@ local M = {}
 ---@field decodes_alone? boolean a decode engine serves a request that has no hand-off
 ---@field error_types? table<string, string> by the role that has failed
 
--- They name hosts that engines dial, and an incomplete one can kill an engine.
-local HANDOFF_MEMBERS = {
-  "kv_transfer_params",
-  "ec_transfer_params",
-  "disaggregated_params",
-  "bootstrap_host",
-  "bootstrap_port",
-  "bootstrap_room",
-  "bootstrap_pair_key",
-}
-local HIDDEN = table.concat(HANDOFF_MEMBERS, " ") .. " "
-
 ---@type table<string, perigee.Protocol>
 local protocols = setmetatable({}, {
   __index = function(loaded, name)
@@ -47,7 +35,7 @@ function M.admit(s)
   -- vLLM merges this member into the same dictionary as the hand-off.
   local has_extras = get_raw(s, "vllm_xargs") ~= nil
   s.splits = true
-  for _, name in ipairs(HANDOFF_MEMBERS) do
+  for _, name in ipairs(answers.HANDOFF_MEMBERS) do
     if get_raw(s, name) then
       edits.set_raw(s, name, nil)
     end
@@ -93,15 +81,17 @@ end
 ---@param s perigee.State
 ---@param may_wait boolean|"for_holds"
 ---@param plan? perigee.LegPlan
+---@param is_needless? fun(): boolean gives up a hand-off that is under way
 ---@return integer? leg
 ---@return perigee.Member|perigee.Failure|perigee.Hold|nil
-function M.place(s, may_wait, plan)
+function M.place(s, may_wait, plan, is_needless)
   local pool, name = fleet.current.pools[s.model], s.version.settings.disaggregation
   if not pool then
     return dispatch.place(s, may_wait, plan)
   end
   local protocol, attempt = name and protocols[name], Attempt.new(s, pool, may_wait)
   local outer, stage = edits.open(s), nil
+  attempt.is_needless = is_needless
   attempt.refusal = plan and plan.prepare and prepare_once(s, pool, plan)
   if not attempt.refusal then
     stage = run(attempt, protocol)
@@ -113,8 +103,9 @@ function M.place(s, may_wait, plan)
     return nil, attempt.refusal
   end
   local prefill = stage.role == "decode" and attempt.prefill
-  core_split.amend(s, HIDDEN, prefill and prefill.leg or nil)
-  s.unamended_leg = s.dialect.generates[s.path] and stage.leg or nil
+  if s.dialect.generates[s.path] then
+    answers.expect(s, stage.leg, prefill and prefill.leg or nil)
+  end
   s.error_type = protocol and protocol.error_types and protocol.error_types[stage.role]
   return stage.leg, stage.member
 end

@@ -56,8 +56,9 @@ function M.times(s) end
 ---@param priority number
 ---@param rank number
 ---@param pass_on boolean the next in line might be able to go
+---@param stage? string a role, which then has a line of its own
 ---@return boolean has_place
-function M.queue(s, model, priority, rank, pass_on) end
+function M.queue(s, model, priority, rank, pass_on, stage) end
 
 ---@param s table
 function M.unqueue(s) end

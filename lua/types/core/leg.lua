@@ -14,6 +14,7 @@ local M = {}
 ---@param is_strict? boolean the engine ends every stream with finish reasons and [DONE]
 ---@param is_side? boolean it says nothing of the engine's speed
 ---@param added? string members for the end of the body, each with a comma in front
+---@param is_role_exact? boolean it waits in that stage's line of the queue
 ---@return integer? leg 0 if it is detached
 ---@return "full"|"too_many_legs"|"overloaded"|nil refusal
 function M.start(
@@ -26,7 +27,8 @@ function M.start(
   role,
   is_strict,
   is_side,
-  added
+  added,
+  is_role_exact
 )
 end
 

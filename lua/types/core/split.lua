@@ -2,7 +2,7 @@
 -- What a request needs when several engines serve it in stages.
 local M = {}
 
--- Call after each leg that may be the answer has started. Events are corrected by the ledger.
+-- Call when a leg is taken for the answer. Events are corrected by the ledger.
 ---@param s table
 ---@param hidden string names of members, with a space after each; the first call's stay
 ---@param source? integer the leg whose prompt_tokens_details the answer gets, once that is complete
