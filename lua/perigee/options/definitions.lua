@@ -175,6 +175,8 @@ return {
     help = "time for a request's encode and prefill stages; past it, 504" },
   { name = "bootstrap-port", type = "integer", default = 8998, min = 1, max = 65535,
     help = "for sglang: the port of each prefill engine's bootstrap service" },
+  { name = "no-disagg-request-id", type = "switch",
+    help = "for trtllm: leave out disagg_request_id, which older builds refuse" },
   { name = "metaserver-host", type = "host", default = "127.0.0.1",
     help = "for layerwise: the address that decode engines call back; keep clients from it" },
   { name = "metaserver-port", type = "integer", default = 12000, min = 0, max = 65535,

@@ -55,6 +55,7 @@
 ---@field split_min_tokens integer
 ---@field handoff_timeout number
 ---@field bootstrap_port integer
+---@field no_disagg_request_id boolean
 ---@field metaserver_host string
 ---@field metaserver_port integer
 ---@field metaserver_url? string

@@ -21,6 +21,7 @@ local ONLY_WITH = {
   metaserver_host = "layerwise",
   metaserver_port = "layerwise",
   metaserver_url = "layerwise",
+  no_disagg_request_id = "trtllm",
 }
 
 -- The role that a backend's labels give it.

@@ -1,5 +1,7 @@
 -- What the protocols share in reading and editing a request's body.
+local core_trace = require("perigee.core.trace")
 local edits = require("perigee.request.edits")
+local ffi = require("ffi")
 local json = require("perigee.core.json")
 
 local M = {}
@@ -44,6 +46,15 @@ function M.limit_to_one_token(s)
   if s.host.request.get_raw(s, "max_completion_tokens") then
     edits.set_raw(s, "max_completion_tokens", "1")
   end
+end
+
+-- By which two engines find each other. From 2^61, clear of the ids that TensorRT-LLM makes itself,
+-- and below 2^62, since SGLang may add to it.
+---@return string digits
+function M.draw_id()
+  local id = core_trace.random_id()
+  local high, low = 2 ^ 29 + tonumber(id:sub(1, 8), 16) % 2 ^ 29, tonumber(id:sub(9), 16)
+  return (tostring(ffi.cast("uint64_t", high) * 2 ^ 32 + low):gsub("ULL$", ""))
 end
 
 -- The first member that an engine would miss, or find to be of another type.

@@ -109,6 +109,14 @@ describe("sglang", function()
   end)
 end)
 
+describe("an older TensorRT-LLM", function()
+  it("is served with --no-disagg-request-id", function()
+    local fleet = split.start("trtllm", { args = { "--no-disagg-request-id" } })
+    fleet.prefill[1].is_old = true
+    assert.same({ prefill = 1, decode = 1 }, fleet:serves(split.chat("Hello")):counts())
+  end)
+end)
+
 describe("trtllm, when the context finishes the answer,", function()
   local fleet = split.shared("trtllm")
 

@@ -53,6 +53,12 @@ describe("a strict engine", function()
 
   it("of trtllm takes the context's exact id and the prompt's ids, once", function()
     start("trtllm")
+    refuses(
+      "disagg_request_id",
+      "prefill",
+      '"disaggregated_params":{"request_type":"context_only"}'
+    )
+    fleet.prefill[1].is_old = true
     local function generation()
       local reply = accepts("prefill", '"disaggregated_params":{"request_type":"context_only"}')
       local params =

@@ -1,9 +1,7 @@
 -- SGLang: both engines get the request at once, and meet at the prefill's bootstrap service.
 local bodies = require("perigee.split.bodies")
-local core_trace = require("perigee.core.trace")
 local edits = require("perigee.request.edits")
 local failures = require("perigee.request.failures")
-local ffi = require("ffi")
 local json = require("perigee.core.json")
 
 -- The engine puts all the choices for a prompt in one room, whatever it is sent, and they hang.
@@ -12,14 +10,6 @@ local M = { takes_prompts = true }
 
 -- Each gets a room and a host, so a body of tiny prompts would grow manyfold.
 local MAX_PROMPTS = 4096
-
--- Below 2^63 by far, since the engine may add to it.
----@return string digits
-local function draw_room()
-  local id = core_trace.random_id()
-  local high, low = tonumber(id:sub(1, 8), 16) % 2 ^ 30, tonumber(id:sub(9), 16)
-  return (tostring(ffi.cast("uint64_t", high) * 2 ^ 32 + low):gsub("ULL$", ""))
-end
 
 ---@param count integer
 ---@param make fun(): string
@@ -45,7 +35,7 @@ local function arrange_meeting(s, prefiller)
   return {
     { "bootstrap_host", count == 1 and host or "[" .. host:rep(count, ",") .. "]" },
     { "bootstrap_port", count == 1 and port or "[" .. port:rep(count, ",") .. "]" },
-    { "bootstrap_room", for_each_prompt(count, draw_room) },
+    { "bootstrap_room", for_each_prompt(count, bodies.draw_id) },
   }
 end
 

@@ -15,9 +15,12 @@ local FINISH_REASON = { "choices", 1, "finish_reason" }
 local PARAMETERS = { "choices", 1, "disaggregated_params" }
 local INCLUDE_USAGE = { "stream_options", "include_usage" }
 
+-- The Python transceiver crashes without a disagg_request_id, and older builds refuse one.
 ---@param s perigee.State
 local function ask_for_context(s)
-  edits.set_raw(s, "disaggregated_params", '{"request_type":"context_only"}')
+  local id = s.version.settings.no_disagg_request_id and ""
+    or ',"disagg_request_id":' .. bodies.draw_id()
+  edits.set_raw(s, "disaggregated_params", '{"request_type":"context_only"' .. id .. "}")
 end
 
 -- A whole answer as the stream that it would have been.

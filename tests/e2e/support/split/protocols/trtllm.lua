@@ -7,16 +7,29 @@ local steps = require("support.strict.steps")
 local M = { kind = "trtllm" }
 
 local PARAMS = '{"request_type":"context_only","first_gen_tokens":[%d],"ctx_request_id":%s,'
-  .. '"encoded_opaque_state":"AAEC/w==","draft_tokens":[],"disagg_request_id":null}'
+  .. '"encoded_opaque_state":"AAEC/w==","draft_tokens":[],"disagg_request_id":%s}'
+
+-- An engine that `is_old` does not know this id. Its own ids are below 2^40.
+local function take_issued_id(call, params)
+  if call.mock.is_old then
+    return "null"
+  end
+  local id = tostring(params.disagg_request_id):match("^#(%d+)$")
+  rules.demand(id and tonumber(id) < 2 ^ 63, "disagg_request_id is not a long integer")
+  rules.demand(not call.world.waiting[id], "%s is used twice", id)
+  call.world.waiting[id], params.disagg_request_id = call, nil
+  return id
+end
 
 function M.prefill(call)
-  local params, ask = call.json.disaggregated_params, call.asks[1]
+  local params, ask = rules.exact(call.body).disaggregated_params or {}, call.asks[1]
+  local issued_id = take_issued_id(call, params)
   rules.demand_same({ request_type = "context_only" }, params, "disaggregated_params")
   rules.demand(not call.json.stream, "a context request is streamed")
   rules.demand_one_sequence(call)
   local first = steps.run(call.mock, ask, 1)[1]
   local id = first.finish == "stop" and "null" or rules.long_id()
-  local handoff = PARAMS:format(model.next_token(ask.prompt, ask.media), id)
+  local handoff = PARAMS:format(model.next_token(ask.prompt, ask.media), id, issued_id)
   call.world.caches["#" .. id] = { prompt = ask.prompt, handoff = handoff, cap = ask.cap }
   return {
     root = ('"prompt_token_ids":[%s]'):format(table.concat(ask.prompt, ",")),
