@@ -108,6 +108,20 @@ describe("a decode that seemed hung, and answers after all", function()
   end
 end)
 
+describe("a script's leg", function()
+  it("is forgotten by the metaserver, although on_finish started it", function()
+    local script = "return { on_finish = function(req) req:leg():wait() end }"
+    local fleet = split.start("layerwise", { scripts = { ["late.lua"] = script } })
+    local trip = fleet:serves(WHOLE)
+    trip:at("decode_start", 2)
+    fleet:settle()
+    local metaserver, body = split.protocol("layerwise").callback_of(trip:at("decode", 2))
+    e2e.eventually(function()
+      assert.equal(404, metaserver:post("/v1/metaserver", body).status)
+    end)
+  end)
+end)
+
 describe("a router that drains", function()
   it("still takes the callbacks of its requests", function()
     local fleet, trips =

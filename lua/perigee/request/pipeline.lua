@@ -192,6 +192,7 @@ local function finish(s)
     for _, script in ipairs(scripts) do
       hooks.call(s, script, "on_finish", result.of(s))
     end
+    metaserver.close(s) -- they may have started legs
   end
   if s.has_timeline then
     timeline.publish(s)
@@ -204,6 +205,7 @@ end
 function M.abandon(s, why)
   s.script, s.phase, s.waited = nil, nil, nil
   timeline.cut_wait(s)
+  metaserver.close(s)
   if s.leg and not s.answered then
     s.sends_events = select(4, s.host.leg.poll(s, s.leg)) -- C may have begun the answer alone
   end
