@@ -48,7 +48,8 @@ end
 -- A pool lasts until the fleet changes, and a member for as long as its backend stays.
 ---@param pool perigee.Pool
 local function add_stand_ins(pool)
-  pool.shadow = { model = pool.model, members = {}, has_fallback = pool.has_fallback, rings = {} }
+  pool.shadow =
+    { model = pool.model, members = {}, by_role = {}, has_fallback = pool.has_fallback, rings = {} }
   for i, member in ipairs(pool.members) do
     member.shadow = member.shadow or new_stand_in(member)
     member.shadow.pool, pool.shadow.members[i] = pool.shadow, member.shadow

@@ -5,7 +5,7 @@ local edits = require("perigee.request.edits")
 local json = require("perigee.core.json")
 local metaserver = require("perigee.split.metaserver")
 
----@type perigee.Protocol
+---@class perigee.Layerwise: perigee.Protocol
 local M = { decodes_alone = true }
 
 local REQUEST = '{"do_remote_decode":false,"do_remote_prefill":true,"metaserver":%s}'

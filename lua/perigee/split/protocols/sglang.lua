@@ -5,7 +5,7 @@ local failures = require("perigee.request.failures")
 local json = require("perigee.core.json")
 
 -- The engine puts all the choices for a prompt in one room, whatever it is sent, and they hang.
----@type perigee.Protocol
+---@class perigee.Sglang: perigee.Protocol
 local M = { takes_prompts = true }
 
 -- Each gets a room and a host, so a body of tiny prompts would grow manyfold.

@@ -6,7 +6,7 @@ local edits = require("perigee.request.edits")
 local json = require("perigee.core.json")
 local tables = require("perigee.util.tables")
 
----@type perigee.Protocol
+---@class perigee.Trtllm: perigee.Protocol
 local M = {}
 
 local UNFINISHED = tables.set_of({ "length", "not_finished" })
