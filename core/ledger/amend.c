@@ -27,11 +27,7 @@ void pg_amendment_free(pg_amendment *amendment)
 
 void pg_amendment_take_details(pg_amendment *amendment, pg_str answer)
 {
-    pg_json_error error;
-
     pg_buf_free(&amendment->details);
-    if (!pg_json_scan(answer, PG_JSON_MAX_DEPTH, NULL, &error))
-        return;
     pg_str details =
         pg_json_get(pg_json_get(pg_json_root(answer), PG_STR("usage")), PG_STR(DETAILS));
     if (pg_json_type_of(details) == PG_JSON_NULL)

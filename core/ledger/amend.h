@@ -13,7 +13,7 @@ typedef struct {
 /* Takes NULL too. */
 void pg_amendment_free(pg_amendment *amendment);
 
-/* `answer` need not be JSON. */
+/* `answer` is valid JSON. */
 void pg_amendment_take_details(pg_amendment *amendment, pg_str answer);
 
 /* A quick look at an event or a whole answer. False only if pg_amend would change nothing. */

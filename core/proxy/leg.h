@@ -43,9 +43,11 @@ typedef struct {
     pg_leg_framing framing;
     pg_leg_mode mode;
     bool expects_stream, is_strict, is_side;
-    bool asked_to_move; /* its backend is being evacuated, or hangs */
-    bool seems_hung;    /* the latter, before there is a head */
-    bool forwards;      /* a 200 is relayed as it comes, without asking the driver */
+    bool is_json;          /* it has brought a whole, valid document */
+    bool awaits_amendment; /* the exchange's, if its answer is a document */
+    bool asked_to_move;    /* its backend is being evacuated, or hangs */
+    bool seems_hung;       /* the latter, before there is a head */
+    bool forwards;         /* a 200 is relayed as it comes, without asking the driver */
     /* Silence counts from the body's first byte, or from a head that shows the answer is ready.
      * Until then the request may be in the engine's queue. */
     bool under_way;

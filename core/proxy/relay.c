@@ -62,6 +62,13 @@ static void forget_taken(pg_leg *leg)
     }
 }
 
+static bool is_kept_whole(const pg_leg *leg)
+{
+    bool may_be_amended = leg->awaits_amendment || leg->call.is_single_use;
+
+    return leg->mode == PG_LEG_COLLECT || (may_be_amended && leg->framing == PG_LEG_DOCUMENT);
+}
+
 static void hold(pg_leg *leg, pg_str data)
 {
     if (leg->taken > leg->held.len / 2)
@@ -69,7 +76,7 @@ static void hold(pg_leg *leg, pg_str data)
     pg_buf_add(&leg->held, data);
     if (!charge(leg))
         pg_leg_fail(leg, "overloaded", "too much is buffered (--max-buffered-size)");
-    else if (leg->mode == PG_LEG_COLLECT && leg->held.len > pg_limits.max_body_size)
+    else if (is_kept_whole(leg) && leg->held.len > pg_limits.max_body_size)
         pg_leg_fail(leg, "too_large", "the answer is too large to buffer (--max-body-size)");
 }
 
@@ -227,6 +234,7 @@ static void read_document(pg_leg *leg, pg_str text)
 
     pg_event_read(&event, text);
     pg_answer_add(&leg->answer, &event);
+    leg->is_json = event.is_json;
     leg->breaks = leg->call.status == 200 ? event.breaks : NULL;
 }
 
@@ -246,7 +254,7 @@ static pg_str take_in_document(pg_leg *leg, pg_str data, bool last)
         if (!is_whole)
             read_document(leg, pg_buf_str(&leg->held));
         leg->ready = leg->breaks ? leg->held.len : leg->ready; /* for the driver alone */
-    } else if (leg->held.len > MAX_HELD_DOCUMENT && leg->mode != PG_LEG_COLLECT) {
+    } else if (leg->held.len > MAX_HELD_DOCUMENT && !is_kept_whole(leg)) {
         leg->framing = PG_LEG_BYTES;
         leg->ready = leg->held.len;
         keep_tail(leg, pg_buf_str(&leg->held));
@@ -325,6 +333,36 @@ static void write_through_ledger(pg_leg *leg, pg_str events, bool last)
         pg_leg_fail(leg, "stop_string", NULL);
 }
 
+/* False if the document stays as it is. */
+static bool amend(pg_leg *leg, pg_str document, pg_buf *out)
+{
+    if (!leg->awaits_amendment || leg->state != PG_LEG_COMPLETE || !leg->is_json)
+        return false;
+    const pg_amendment *amendment = leg->exchange->amendment;
+    leg->awaits_amendment = false;
+    if (!pg_amend_may_apply(amendment, document, true))
+        return false;
+    pg_amend(amendment, document, out);
+    if (amendment->details.len)
+        pg_event_read_details(&leg->answer.usage, pg_buf_str(&amendment->details));
+    return true;
+}
+
+static void write_as_read(pg_leg *leg, pg_str data, bool last)
+{
+    pg_buf amended = {0};
+
+    if (!amend(leg, data, &amended)) {
+        pg_exchange_write(leg->exchange, data, last);
+        return;
+    }
+    if (amended.failed)
+        give_up_for_memory(leg);
+    else
+        pg_exchange_write(leg->exchange, pg_buf_str(&amended), last);
+    pg_buf_free(&amended);
+}
+
 void pg_relay_pass_on(pg_leg *leg, pg_str fresh)
 {
     if (leg->mode < PG_LEG_RELAY || (leg->breaks && leg->framing == PG_LEG_DOCUMENT))
@@ -336,7 +374,7 @@ void pg_relay_pass_on(pg_leg *leg, pg_str fresh)
     if (leg->mode == PG_LEG_RELAY && held.len && pg_relay_has_ledger(leg))
         write_through_ledger(leg, held, last);
     else if (leg->mode == PG_LEG_RELAY && (fresh.len || held.len || last))
-        pg_exchange_write(leg->exchange, held.len ? held : fresh, last);
+        write_as_read(leg, held.len ? held : fresh, last);
     if (held.len) {
         leg->taken = leg->ready;
         forget_taken(leg);
@@ -375,7 +413,8 @@ const pg_answer *pg_relay_answer(const pg_leg *leg)
 void pg_relay_head(pg_leg *leg, int status)
 {
     bool is_stream = leg->framing == PG_LEG_EVENTS;
-    int64_t length = is_stream                       ? PG_LENGTH_UNKNOWN
+    bool may_change = leg->awaits_amendment && leg->framing == PG_LEG_DOCUMENT;
+    int64_t length = is_stream || may_change         ? PG_LENGTH_UNKNOWN
                      : leg->state == PG_LEG_COMPLETE ? (int64_t)pg_relay_held(leg).len
                                                      : leg->call.length;
     /* A first-token timeout is answered with a status, which needs the head kept back. */
@@ -413,6 +452,7 @@ pg_str pg_relay_next_event(pg_leg *leg)
 
 bool pg_relay_replace(pg_leg *leg, pg_str body)
 {
+    leg->is_json = false; /* or it may be, but that has not been checked */
     pg_relay_drop_held(leg);
     pg_buf_add(&leg->held, body);
     leg->ready = leg->held.len;
@@ -425,25 +465,17 @@ void pg_relay_give_details(pg_leg *leg)
 
     if (!amendment || amendment->source != leg->id || leg->state != PG_LEG_COMPLETE)
         return;
-    pg_amendment_take_details(amendment, pg_relay_held(leg));
+    if (leg->is_json)
+        pg_amendment_take_details(amendment, pg_relay_held(leg));
     pg_relay_drop_held(leg); /* a stream may stay open for long */
 }
 
 void pg_relay_amend(pg_leg *leg)
 {
-    const pg_amendment *amendment = leg->exchange->amendment;
-    pg_str body = pg_relay_held(leg);
-    pg_json_error error;
     pg_buf amended = {0};
 
-    if (!amendment || leg->state != PG_LEG_COMPLETE || leg->framing == PG_LEG_EVENTS ||
-        !pg_amend_may_apply(amendment, body, true) ||
-        !pg_json_scan(body, PG_JSON_MAX_DEPTH, NULL, &error))
-        return;
-    pg_amend(amendment, body, &amended);
-    if (amended.failed || !pg_relay_replace(leg, pg_buf_str(&amended)))
+    if (amend(leg, pg_relay_held(leg), &amended) &&
+        (amended.failed || !pg_relay_replace(leg, pg_buf_str(&amended))))
         pg_leg_reject(leg, "overloaded", "too much is buffered (--max-buffered-size)");
-    else if (amendment->details.len)
-        pg_event_read_details(&leg->answer.usage, pg_buf_str(&amendment->details));
     pg_buf_free(&amended);
 }

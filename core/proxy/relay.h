@@ -23,7 +23,7 @@ bool pg_relay_replace(pg_leg *leg, pg_str body);
 /* If it is the complete leg that the exchange's amendment awaits, gives that its details. */
 void pg_relay_give_details(pg_leg *leg);
 
-/* Applies the exchange's amendment, if the leg holds a whole JSON answer. */
+/* Applies the amendment that the leg awaits, if it holds a whole document. */
 void pg_relay_amend(pg_leg *leg);
 
 /* Whether its events are for the exchange's ledger. */

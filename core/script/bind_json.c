@@ -116,6 +116,14 @@ static pg_str find(lua_State *L)
     return pg_json_find(check_json(L, 1, "text"), &place);
 }
 
+/* (text, name...) */
+static int l_pick(lua_State *L)
+{
+    pg_json_error error;
+
+    return pg_lua_push_members(L, validate(pg_lua_check_str(L, 1), &error), 2);
+}
+
 static int l_get(lua_State *L)
 {
     pg_lua_push_json(L, find(L));
@@ -221,6 +229,7 @@ int pg_open_json(lua_State *L)
         {"object", l_object},
         {"raw", l_raw},
         {"get", l_get},
+        {"pick", l_pick},
         {"get_raw", l_get_raw},
         {"each_raw", l_each_raw},
         {"len", l_len},

@@ -85,7 +85,10 @@ static int l_forward(lua_State *L)
     pg_job *job = pg_job_check(L);
     pg_leg *leg = check_leg(L);
 
-    luaL_argcheck(L, job->exchange.legs.prev == &leg->link, 2, "not the latest leg");
+    if (job->exchange.legs.prev != &leg->link) {
+        lua_pushboolean(L, false);
+        return 1;
+    }
     leg->forwards = true;
     int results = report_forwarded(L, job);
     return results ? results : pg_job_wait(L, job, 0, report_forwarded);
@@ -168,7 +171,10 @@ static int l_collect(lua_State *L)
 
 static int l_body(lua_State *L)
 {
-    pg_lua_push_str(L, pg_relay_held(check_leg(L)));
+    pg_leg *leg = check_leg(L);
+
+    pg_relay_amend(leg);
+    pg_lua_push_str(L, pg_relay_held(leg));
     return 1;
 }
 

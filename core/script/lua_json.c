@@ -182,3 +182,27 @@ void pg_lua_push_json_start(lua_State *L, pg_str value, size_t count)
     else
         lua_pushnil(L);
 }
+
+int pg_lua_push_members(lua_State *L, pg_str value, int first)
+{
+    enum { MAX_NAMES = 8 };
+    pg_str names[MAX_NAMES], found[MAX_NAMES] = {0}, key, member;
+    int count = lua_gettop(L) - first + 1;
+    bool is_object = pg_json_type_of(value) == PG_JSON_OBJECT;
+
+    luaL_argcheck(L, count <= MAX_NAMES, first, "too many names");
+    for (int i = 0; i < count; i++)
+        names[i] = pg_lua_check_str(L, first + i);
+    for (pg_json_iter iter = pg_json_iterate(value);
+         is_object && pg_json_next(&iter, &key, &member);) {
+        bool is_escaped = memchr(key.ptr, '\\', key.len) != NULL;
+        for (int i = 0; i < count; i++) {
+            if (is_escaped ? pg_json_key_is(key, names[i]) : pg_str_eq(key, names[i]))
+                found[i] = member;
+        }
+    }
+    lua_pushboolean(L, is_object);
+    for (int i = 0; i < count; i++)
+        pg_lua_push_str(L, found[i]);
+    return count + 1;
+}

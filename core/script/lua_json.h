@@ -20,6 +20,10 @@ void pg_lua_push_json_len(lua_State *L, pg_str value);
 /* Pushes the first `count` characters of a string, and nil for any other value. */
 void pg_lua_push_json_start(lua_State *L, pg_str value, size_t count);
 
+/* For the names from index `first` on: pushes whether `value` is an object, and then the JSON of
+ * each such member, or nil. Returns how many values that is. */
+int pg_lua_push_members(lua_State *L, pg_str value, int first);
+
 /* Pushes the JSON text of the Lua value at `index`. Uses the scratch buffer. */
 void pg_lua_push_encoded(lua_State *L, int index);
 

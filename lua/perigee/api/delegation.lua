@@ -14,7 +14,7 @@ local function adopt(s, policy)
     return
   end
   local scope = s.scope
-  s.scope = s.marks and #s.marks or 0
+  s.scope = s.marks and s.marks[1] and s.marks[#s.marks].scope or 0
   hooks.adopt(s, policy)
   s.scope = scope
 end

@@ -138,13 +138,6 @@ local function await_relay(s, leg, options)
   end
 end
 
----@param s perigee.State
----@param leg integer
----@return boolean
-local function is_json(s, leg)
-  return (s.host.leg.header(s, leg, "content-type") or ""):lower():find("^application/json") ~= nil
-end
-
 -- Takes the leg's head for the answer's, or checks that the leg can join the answer.
 ---@param s perigee.State
 ---@param leg integer
@@ -164,14 +157,7 @@ local function take_head(s, leg, member, options)
     return "busy", ("the engine answered %d"):format(status)
   end
   local is_events = select(4, host.leg.poll(s, leg))
-  if is_events then
-    split_answers.amend(s, leg)
-  elseif split_answers.is_due(s, leg) and is_json(s, leg) then
-    reason, cause = response.await_body(s, leg)
-    if reason then
-      return reason, cause
-    end
-  end
+  split_answers.amend(s, leg)
   local committed, ended = host.exchange.progress(s)
   local fits = not committed or is_events and s.sends_events
   if not ended and (not fits or status ~= 200 and (committed or options.resumes)) then
@@ -233,9 +219,9 @@ local function pass_on(s, leg, member, options)
   local host, chain = s.host, s.chain
   if
     options == M.ATTEMPT
-    and not (chain.on_response or chain.on_chunk or s.retries or s.splits)
-    and not s.version.settings.debug_headers
+    and not (chain.on_response or chain.on_chunk or s.retries or s.version.settings.debug_headers)
   then
+    split_answers.amend(s, leg)
     local relayed, complete, is_events = host.leg.forward(s, leg)
     while relayed == nil do
       relayed, complete, is_events = host.leg.forward(s, leg)

@@ -16,17 +16,13 @@ local RECHECK_SECONDS = 0.25
 -- Between the choice and the start, a backend's last place can be taken, or its drain begin.
 local MAX_LOST_RACES = 8
 
--- What the runtime may add to a plan, and scripts may not.
----@class perigee.OwnPlan: perigee.LegPlan
----@field is_futile? fun(): boolean ends a wait in the queue, as its timeout does
-
 ---@type perigee.LegPlan
 local NO_PLAN = {}
 
 -- Call within an edit scope.
 ---@param s perigee.State
 ---@param member perigee.Member
----@param plan perigee.LegPlan
+---@param plan perigee.LegPlan|perigee.Stage
 ---@return integer? leg 0 if it is detached
 ---@return perigee.Failure? failure
 function M.start(s, member, plan)
@@ -41,6 +37,7 @@ function M.start(s, member, plan)
   if not plan.side then
     prompt.tokens(s)
   end
+  local stage_members = plan.complete and plan:complete(member)
   if member.key then
     edits.set_key(s, member.key)
   end
@@ -63,7 +60,7 @@ function M.start(s, member, plan)
     s.role,
     member.profile.always_finishes,
     plan.side,
-    added,
+    stage_members and stage_members .. (added or "") or added,
     s.is_role_exact
   )
   if s.is_precise and leg and not plan.side then
@@ -78,7 +75,7 @@ end
 
 ---@param s perigee.State
 ---@param may_hold boolean
----@param plan? perigee.LegPlan
+---@param plan? perigee.LegPlan|perigee.Stage
 ---@return integer? leg
 ---@return perigee.Member|perigee.Failure|perigee.Hold|nil
 function M.try(s, may_hold, plan)
@@ -121,14 +118,14 @@ end
 -- Waits in the queue, and routes again at each turn.
 ---@param s perigee.State
 ---@param result perigee.Failure|perigee.Hold why it could not go
----@param plan? perigee.OwnPlan
+---@param plan? perigee.LegPlan|perigee.Stage
 ---@return integer? leg
 ---@return perigee.Member|perigee.Failure|nil
 local function wait(s, result, plan)
   local exchange, now = s.host.exchange, s.host.now
   local timeout, queued_before, since = s.version.settings.queue_timeout, s.queued, now()
   local leg, outcome = nil, result ---@type integer?, any
-  local stage, is_futile = s.is_role_exact and s.role or nil, plan and plan.is_futile
+  local stage, attempt = s.is_role_exact and s.role or nil, plan and plan.attempt
   timeline.begin_wait(s, since)
   while not leg and can_wait(outcome) do
     local hold = outcome ~= failures.full and outcome
@@ -147,7 +144,7 @@ local function wait(s, result, plan)
     else
       await_turn(s, math.min(left, RECHECK_SECONDS), hold and hold.recheck or math.huge)
       s.queued = queued_before + now() - since
-      if is_futile and is_futile() then
+      if attempt and attempt:is_futile() then
         outcome = failures.queue_timeout
       elseif not (hold and exchange.is_out_of_turn(s)) then
         -- Room that another has been called for is not this one's to take on its timer.
@@ -163,7 +160,7 @@ end
 -- Routes a leg and starts it.
 ---@param s perigee.State
 ---@param may_wait boolean|"for_holds" in the queue; the last is not for want of room
----@param plan? perigee.LegPlan
+---@param plan? perigee.LegPlan|perigee.Stage
 ---@return integer? leg
 ---@return perigee.Member|perigee.Failure|nil
 function M.place(s, may_wait, plan)
@@ -173,7 +170,7 @@ function M.place(s, may_wait, plan)
   elseif not may_wait or may_wait == "for_holds" and result == failures.full then
     return nil, failures.full
   end
-  return wait(s, result --[[@as perigee.Hold]], plan --[[@as perigee.OwnPlan?]])
+  return wait(s, result --[[@as perigee.Hold]], plan)
 end
 
 -- Whether what keeps this request waiting may not apply to the next in line.

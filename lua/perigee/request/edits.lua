@@ -13,20 +13,17 @@ local CREDENTIAL_HEADERS = { "authorization", "x-api-key", "api-key" }
 ---@field query? string
 ---@field model string
 ---@field stream boolean
----@field role string
----@field is_role_exact? boolean
+---@field scope integer the one whose edits it undoes
 
 -- Call before any change.
 ---@param s perigee.State
 function M.prepare(s)
-  if s.scope == 0 then
-    return
-  end
-  s.marks = s.marks or {}
-  while #s.marks < s.scope do
-    local mark = { path = s.path, query = s.query, model = s.model, stream = s.stream }
-    mark.role, mark.is_role_exact = s.role, s.is_role_exact
-    s.marks[#s.marks + 1] = mark
+  local marks = s.marks
+  if s.scope > (marks and marks[1] and marks[#marks].scope or 0) then
+    marks = marks or {}
+    s.marks = marks
+    marks[#marks + 1] =
+      { path = s.path, query = s.query, model = s.model, stream = s.stream, scope = s.scope }
     s.host.request.mark(s)
   end
 end
@@ -44,11 +41,10 @@ end
 function M.close(s, outer)
   s.scope = outer
   local marks = s.marks
-  while marks and #marks > outer do
+  while marks and marks[1] and marks[#marks].scope > outer do
     local mark = table.remove(marks)
     s.host.request.undo(s)
     s.path, s.query, s.model, s.stream = mark.path, mark.query, mark.model, mark.stream
-    s.role, s.is_role_exact = mark.role, mark.is_role_exact
     prompt.forget(s)
   end
 end
@@ -146,14 +142,6 @@ function M.set_body(s, body)
     error("a body must be a JSON object: " .. cause, 0)
   end
   s.model, s.stream = model or s.model, s.host.request.get_raw(s, "stream") == "true"
-end
-
----@param s perigee.State
----@param role string
----@param is_exact? boolean backends that can do both are not offered
-function M.set_role(s, role, is_exact)
-  M.prepare(s)
-  s.role, s.is_role_exact = role, is_exact
 end
 
 -- Sets the path or the query, which go into the request line as they are.

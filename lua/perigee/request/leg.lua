@@ -124,7 +124,7 @@ local function apply(s, plan, member)
     edits.set(s, "model", model)
   end
   if plan.role then
-    edits.set_role(s, plan.role)
+    s.role, s.is_role_exact = plan.role, false
   end
   if plan.path then
     edits.set_target(s, "path", plan.path)
@@ -193,10 +193,10 @@ function M.new(s, plan)
   if s.original then
     return nil, "shadow"
   end
-  local outer, outer_accept = edits.open(s), s.accept
+  local outer, accept, role, is_role_exact = edits.open(s), s.accept, s.role, s.is_role_exact
   s.accept = plan.accept
   local ok, id, result = pcall(start, s, plan, member)
-  s.accept = outer_accept
+  s.accept, s.role, s.is_role_exact = accept, role, is_role_exact
   edits.close(s, outer)
   if not ok then
     error(id, 0)

@@ -203,7 +203,7 @@ end
 ---@param s perigee.State
 ---@param why perigee.Abandonment
 function M.abandon(s, why)
-  s.script, s.phase, s.waited = nil, nil, nil
+  s.script, s.phase, s.waited, s.role = nil, nil, nil, "both"
   timeline.cut_wait(s)
   metaserver.close(s)
   if s.leg and not s.answered then

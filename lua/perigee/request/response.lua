@@ -48,34 +48,23 @@ function Response:set_header(name, value)
   record.s.host.leg.set_header(record.s, record.leg, name, value)
 end
 
--- Waits until the leg has its whole body, as the client is to get it.
----@param s perigee.State
----@param leg integer
----@return string? reason why it has failed
----@return string? cause
-function M.await_body(s, leg)
-  local host = s.host
-  host.leg.collect(s, leg)
-  while not host.leg.poll(s, leg) do
-    host.exchange.wait(s)
-  end
-  split_answers.amend(s, leg)
-  if select(3, host.leg.poll(s, leg)) then
-    return host.leg.failure(s, leg)
-  end
-end
-
 function Response:body()
   local record = record_of(self)
   if record.body then
     return record.body
   end
   local s, leg = record.s, editable(self).leg
-  local reason, cause = M.await_body(s, leg)
-  if reason then
-    return nil, cause
+  local host = s.host
+  host.leg.collect(s, leg)
+  while not host.leg.poll(s, leg) do
+    host.exchange.wait(s)
   end
-  local body, is_events = s.host.leg.body(s, leg), select(4, s.host.leg.poll(s, leg))
+  split_answers.amend(s, leg)
+  local body = host.leg.body(s, leg)
+  local _, _, failed, is_events = host.leg.poll(s, leg)
+  if failed then
+    return nil, select(2, host.leg.failure(s, leg))
+  end
   record.body = is_events and additions.without(s, leg, body) or body
   return record.body
 end

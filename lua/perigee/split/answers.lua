@@ -24,21 +24,14 @@ function M.expect(s, leg, prefill_leg)
   s.unamended[leg] = prefill_leg or false
 end
 
----@param s perigee.State
----@param leg integer
----@return boolean
-function M.is_due(s, leg)
-  return s.unamended ~= nil and s.unamended[leg] ~= nil
-end
-
--- Call before a stream's events are passed on, or once a whole answer is complete. Safe to repeat.
+-- Call when the leg's answer is taken, for the client or for a script. Safe to repeat.
 ---@param s perigee.State
 ---@param leg integer
 function M.amend(s, leg)
-  if M.is_due(s, leg) then
-    core_split.amend(s, HIDDEN, s.unamended[leg] or nil)
-    core_split.amend_body(s, leg)
-    s.unamended[leg] = nil
+  local unamended = s.unamended
+  if unamended and unamended[leg] ~= nil then
+    core_split.amend(s, HIDDEN, leg, unamended[leg] or nil)
+    unamended[leg] = nil
   end
 end
 

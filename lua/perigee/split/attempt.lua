@@ -1,21 +1,17 @@
 -- One try at a request in stages: its legs, and the waiting for them. A method that returns nil has
 -- noted why, and the protocol has only to return.
+local Stage = require("perigee.split.stage")
 local additions = require("perigee.request.additions")
 local choice = require("perigee.split.choice")
 local core_split = require("perigee.core.split")
 local dispatch = require("perigee.request.dispatch")
 local edits = require("perigee.request.edits")
-local json = require("perigee.core.json")
-local members = require("perigee.fleet.member")
 
 -- For a prefill's reply, which has the cached tokens, once the decode no longer needs the prefill.
 -- The reply is due by then, but may lose the race. A stream's first token is waiting meanwhile.
+-- So it waits only if its client is to get the usage.
 local GRACE_SECONDS, STREAM_GRACE_SECONDS = 1, 0.25
-
----@class perigee.Stage
----@field role string
----@field leg integer
----@field member perigee.Member
+local INCLUDE_USAGE = { "stream_options", "include_usage" }
 
 -- The latest attempt's, for the metrics.
 ---@class perigee.Pair
@@ -28,14 +24,14 @@ local GRACE_SECONDS, STREAM_GRACE_SECONDS = 1, 0.25
 ---@class perigee.Attempt
 ---@field s perigee.State
 ---@field pool perigee.Pool
----@field prefill? perigee.Stage
+---@field prefill perigee.Stage|false
 ---@field embeddings? string the encoders' hand-off, as JSON
----@field refusal? perigee.Failure|perigee.Hold why a stage could not start
+---@field refusal? perigee.Failure|false why a stage could not start
 ---@field failed? perigee.Stage
 ---@field is_needless? fun(): boolean another leg has answered meanwhile
 ---@field private stages perigee.Stage[]
 ---@field private may_wait boolean|"for_holds"
----@field private deadline? number
+---@field private deadline number|false
 ---@field private limit string the flag that sets it
 local Attempt = {}
 Attempt.__index = Attempt
@@ -57,56 +53,36 @@ function Attempt.new(s, pool, may_wait)
     pool = pool,
     stages = {},
     may_wait = may_wait,
+    deadline = false,
+    prefill = false,
+    refusal = false,
     limit = is_first_token and "first_token_timeout" or "handoff_timeout",
   }, Attempt)
 end
 
----@param refusal perigee.Failure|perigee.Hold|nil
+---@param refusal perigee.Failure?
 ---@return nil
 function Attempt:refuse(refusal)
   self.refusal = refusal
 end
 
----@param role string
----@param edit? fun(s: perigee.State, member: perigee.Member)
----@return perigee.OwnPlan
----@private
-function Attempt:plan_for(role, edit)
-  local s, embeddings = self.s, role ~= "decode" and self.embeddings
-  return {
-    is_futile = self.deadline and function()
-      self:look_for_failure()
-      return self.failed ~= nil or s.host.now() >= self.deadline
-    end,
-    prepare = function(_, view)
-      if embeddings then
-        edits.set_raw(s, "ec_transfer_params", embeddings)
-      end
-      if edit then
-        edit(s, members.of[view])
-      end
-    end,
-  }
-end
-
--- Routes a stage and starts its leg. `edit` reaches that leg alone, and the policy does not see it.
----@param role string
----@param edit? fun(s: perigee.State, member: perigee.Member)
+-- Routes the stage and starts its leg.
+---@param stage perigee.Stage
 ---@return perigee.Stage?
-function Attempt:start(role, edit)
-  local s, pool = self.s, self.pool
-  local outer, pinned = edits.open(s), s.pinned
-  edits.set_role(s, role, pool.by_role[role] ~= nil)
+---@private
+function Attempt:place(stage)
+  local s, pool, role = self.s, self.pool, stage.role
+  local pinned, outer_role, was_exact = s.pinned, s.role, s.is_role_exact
+  s.role, s.is_role_exact = role, pool.by_role[role] ~= nil
   s.pinned = pinned and choice.pin_applies(pool, pinned, role) and pinned or nil
-  local leg, member = dispatch.place(s, self.may_wait, self:plan_for(role, edit))
-  s.pinned = pinned
-  edits.close(s, outer)
+  local leg, member = dispatch.place(s, self.may_wait, stage)
+  s.pinned, s.role, s.is_role_exact = pinned, outer_role, was_exact
   if not leg then
     return self:refuse(member --[[@as perigee.Failure?]])
   end
 
   ---@cast member perigee.Member
-  local stage = { role = role, leg = leg, member = member }
+  stage.leg, stage.member = leg, member
   -- A decode that fails with its prefill is not to blame, so it is looked at last.
   table.insert(self.stages, role == "decode" and #self.stages + 1 or 1, stage)
   self.may_wait = self.may_wait and true -- an engine has work invested now
@@ -125,20 +101,20 @@ function Attempt:start(role, edit)
   return stage
 end
 
--- A stage whose reply is for the router, and not for the client.
----@param role "encode"|"prefill"
----@param edit? fun(s: perigee.State, member: perigee.Member)
+-- A stage whose answer is the client's.
+---@param role string
+---@param request? perigee.StageRequest
 ---@return perigee.Stage?
-function Attempt:ask(role, edit)
-  local stage = self:start(role, function(s, member)
-    if s.host.request.get_raw(s, "stream_options") then
-      edits.set_raw(s, "stream_options", nil)
-    end
-    edits.set_raw(s, "stream", "false")
-    if edit then
-      edit(s, member)
-    end
-  end)
+function Attempt:start(role, request)
+  return self:place(Stage.new(self, role, request, false))
+end
+
+-- A stage whose reply is for the router.
+---@param role "encode"|"prefill"
+---@param request perigee.StageRequest
+---@return perigee.Stage?
+function Attempt:ask(role, request)
+  local stage = self:place(Stage.new(self, role, request, true))
   if stage then
     self.s.host.leg.collect(self.s, stage.leg)
   end
@@ -193,16 +169,24 @@ function Attempt:look_for_failure()
   return laggard
 end
 
--- Waits until the condition holds, a stage fails or time is up.
----@param condition fun(): boolean?
----@return boolean held
-function Attempt:await(condition)
+-- Whether a stage that waits in the queue would do so in vain.
+---@return boolean
+function Attempt:is_futile()
+  self:look_for_failure()
+  return self.failed ~= nil or self.deadline and self.s.host.now() >= self.deadline
+end
+
+-- Waits until the condition holds, every stage is over, one fails or time is up.
+---@param condition? fun(attempt: perigee.Attempt, ...): boolean?
+---@param ... any for the condition
+---@return boolean is_well
+function Attempt:await(condition, ...)
   local s = self.s
   while true do
     local laggard = self:look_for_failure()
     if self.failed or self.is_needless and self.is_needless() then
       return false
-    elseif condition() or not laggard then
+    elseif not laggard or condition and condition(self, ...) then
       return true
     end
     local left = self.deadline - s.host.now()
@@ -215,21 +199,21 @@ function Attempt:await(condition)
   end
 end
 
--- Waits for the whole reply to `ask`.
+-- Waits for the replies to `ask`, and reads members of that stage's.
 ---@param stage perigee.Stage?
----@return string? reply a JSON object
-function Attempt:reply_of(stage)
-  local function is_over()
-    return self:is_over(assert(stage))
-  end
-  if not (stage and self:await(is_over)) then
+---@param ... string two at most
+---@return boolean? is_there
+---@return string? first as JSON
+---@return string? second
+function Attempt:read(stage, ...)
+  if not (stage and self:await()) then
     return nil
   end
-  local reply = json.validate(self.s.host.leg.body(self.s, stage.leg))
-  if not reply or reply:sub(1, 1) ~= "{" then
+  local is_object, first, second = core_split.pick_reply(self.s, stage.leg, ...)
+  if not is_object then
     return self:reject(stage, ("the %s engine's reply is not a JSON object"):format(stage.role))
   end
-  return reply
+  return true, first, second
 end
 
 ---@param decode perigee.Stage
@@ -238,6 +222,14 @@ function Attempt:is_answering(decode)
   -- A stream that has broken is resumed from what it had.
   local _, status, failed, is_events = self.s.host.leg.poll(self.s, decode.leg)
   return status == 200 and (is_events or not failed) and core_split.has_output(self.s, decode.leg)
+end
+
+---@param attempt perigee.Attempt
+---@param prefill perigee.Stage
+---@param decode perigee.Stage
+---@return boolean
+local function is_independent(attempt, prefill, decode)
+  return attempt:is_over(prefill) or attempt:is_over(decode) or attempt:is_answering(decode)
 end
 
 -- For stages that run at once: waits until the decode no longer depends on the prefill.
@@ -249,10 +241,11 @@ function Attempt:join(prefill, decode)
     return nil
   end
   local s = self.s
-  local is_through = self:await(function()
-    return self:is_over(prefill) or self:is_over(decode) or self:is_answering(decode)
-  end)
-  local until_then = s.host.now() + (s.stream and STREAM_GRACE_SECONDS or GRACE_SECONDS)
+  local is_through = self:await(is_independent, prefill, decode)
+  local grace = not s.stream and GRACE_SECONDS
+    or s.host.request.get_raw(s, INCLUDE_USAGE) == "true" and STREAM_GRACE_SECONDS
+    or 0
+  local until_then = s.host.now() + grace
   while self:is_answering(decode) and not self:is_over(prefill) and s.host.now() < until_then do
     s.host.exchange.wait(s, until_then - s.host.now())
   end

@@ -1,7 +1,5 @@
 -- What the protocols share in reading and editing a request's body.
-local core_trace = require("perigee.core.trace")
-local edits = require("perigee.request.edits")
-local ffi = require("ffi")
+local core_split = require("perigee.core.split")
 local json = require("perigee.core.json")
 
 local M = {}
@@ -16,11 +14,9 @@ function M.count_prompts(s)
 end
 
 -- Engines take "2" and 2.0 for 2, so whatever is not plainly one counts as several.
----@param s perigee.State
----@param name string
+---@param raw string?
 ---@return boolean
-local function asks_for_several(s, name)
-  local raw = s.host.request.get_raw(s, name)
+local function is_several(raw)
   return raw ~= nil and raw ~= "null" and tonumber(raw) ~= 1
 end
 
@@ -29,46 +25,50 @@ end
 ---@param is_per_prompt? boolean each prompt has a hand-off of its own
 ---@return boolean
 function M.is_batch(s, is_per_prompt)
-  local get_raw = s.host.request.get_raw
-  local embeds, beams = get_raw(s, "prompt_embeds"), get_raw(s, "use_beam_search")
+  local n, best_of, embeds, beams =
+    core_split.pick(s, "n", "best_of", "prompt_embeds", "use_beam_search")
   return not is_per_prompt and M.count_prompts(s) > 1
-    or asks_for_several(s, "n")
-    or asks_for_several(s, "best_of")
+    or is_several(n)
+    or is_several(best_of)
     or embeds ~= nil and embeds ~= "null"
     or beams ~= nil and beams ~= "null" and beams ~= "false"
 end
 
+local ONE_TOKEN = { "max_tokens", "1", "min_tokens", "1" }
+local ONE_COMPLETION_TOKEN = { "max_completion_tokens", "1", unpack(ONE_TOKEN) }
+
 -- vLLM hands over only what has ended by its length, so that token must not be able to stop it.
 ---@param s perigee.State
-function M.limit_to_one_token(s)
-  edits.set_raw(s, "max_tokens", "1")
-  edits.set_raw(s, "min_tokens", "1")
-  if s.host.request.get_raw(s, "max_completion_tokens") then
-    edits.set_raw(s, "max_completion_tokens", "1")
-  end
+---@return perigee.Changes
+function M.one_token(s)
+  return core_split.pick(s, "max_completion_tokens") and ONE_COMPLETION_TOKEN or ONE_TOKEN
 end
 
 -- By which two engines find each other. From 2^61, clear of the ids that TensorRT-LLM makes itself,
 -- and below 2^62, since SGLang may add to it.
 ---@return string digits
 function M.draw_id()
-  local id = core_trace.random_id()
-  local high, low = 2 ^ 29 + tonumber(id:sub(1, 8), 16) % 2 ^ 29, tonumber(id:sub(9), 16)
-  return (tostring(ffi.cast("uint64_t", high) * 2 ^ 32 + low):gsub("ULL$", ""))
+  return ("%d%09d"):format(math.random(2.4e9, 4.6e9), math.random(0, 1e9 - 1))
 end
 
--- The first member that an engine would miss, or find to be of another type.
----@param handoff string? JSON
----@param expected string[][] names, each with a pattern for its value
+---@param raw string?
+---@return boolean
+local function is_text(raw)
+  return raw ~= nil and #raw > 2 and raw:sub(1, 1) == '"'
+end
+
+-- The first member of vLLM's kv_transfer_params that the other engine would miss, and die of.
+---@param ticket string JSON
+---@param flag string the member that must be true
 ---@return string? name
-function M.find_fault(handoff, expected)
-  local is_object = handoff and handoff:sub(1, 1) == "{"
-  for _, member in ipairs(expected) do
-    local raw = is_object and json.get_raw(handoff --[[@as string]], member[1])
-    if not (raw and raw:find(member[2])) then
-      return member[1]
-    end
-  end
+---@return string? blocks their JSON, which not every connector has
+function M.find_fault(ticket, flag)
+  local _, is_set, blocks, engine, host, port =
+    json.pick(ticket, flag, "remote_block_ids", "remote_engine_id", "remote_host", "remote_port")
+  return is_set ~= "true" and flag or not is_text(engine) and "remote_engine_id" or not is_text(
+    host
+  ) and "remote_host" or not (port and port:find("^%d+$")) and "remote_port" or nil,
+    blocks
 end
 
 return M

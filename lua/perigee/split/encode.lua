@@ -66,9 +66,7 @@ local function send(attempt, parts, index)
   )
   local outer = edits.open(s)
   edits.set_body(s, body)
-  local stage = attempt:ask("encode", function()
-    edits.set_header(s, "x-request-id", id)
-  end)
+  local stage = attempt:ask("encode", { request_id = id })
   edits.close(s, outer)
   return stage
 end
@@ -86,12 +84,10 @@ function M.run(attempt)
     end
   end
   for _, stage in ipairs(stages) do
-    local reply = attempt:reply_of(stage)
-    if not reply then
+    local is_there, handoff = attempt:read(stage, "ec_transfer_params")
+    if not is_there then
       return false
-    end
-    local handoff = json.get_raw(reply, "ec_transfer_params")
-    if handoff and handoff ~= "null" and handoff:sub(1, 1) ~= "{" then
+    elseif handoff and handoff ~= "null" and handoff:sub(1, 1) ~= "{" then
       attempt:reject(stage, "the encode engine's ec_transfer_params is not an object")
       return false
     end

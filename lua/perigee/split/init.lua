@@ -3,6 +3,7 @@
 local Attempt = require("perigee.split.attempt")
 local answers = require("perigee.split.answers")
 local choice = require("perigee.split.choice")
+local core_split = require("perigee.core.split")
 local dispatch = require("perigee.request.dispatch")
 local edits = require("perigee.request.edits")
 local encode = require("perigee.split.encode")
@@ -31,15 +32,14 @@ local protocols = setmetatable({}, {
 -- Before any script sees the request, so that one can still add hand-off members of its own.
 ---@param s perigee.State
 function M.admit(s)
-  local get_raw = s.host.request.get_raw
-  -- vLLM merges this member into the same dictionary as the hand-off.
-  local has_extras = get_raw(s, "vllm_xargs") ~= nil
   s.splits = true
-  for _, name in ipairs(answers.HANDOFF_MEMBERS) do
-    if get_raw(s, name) then
+  -- vLLM merges `vllm_xargs` into the same dictionary as the hand-off.
+  local found = { core_split.pick(s, "vllm_xargs", unpack(answers.HANDOFF_MEMBERS)) }
+  for i, name in ipairs(answers.HANDOFF_MEMBERS) do
+    if found[i + 1] then
       edits.set_raw(s, name, nil)
     end
-    if has_extras then
+    if found[1] then
       edits.set_raw(s, { "vllm_xargs", name }, nil)
     end
   end
@@ -68,8 +68,10 @@ local function run(attempt, protocol)
   if not way then
     return attempt:refuse(refusal)
   end
-  local is_read = way == "split" or choice.has(s, pool, way, health.LAST_RESORT)
-  if is_read and s.split_wish ~= false and not encode.run(attempt) then
+  local may_encode = pool.by_role.encode
+    and s.split_wish ~= false
+    and (way == "split" or choice.has(s, pool, way, health.LAST_RESORT))
+  if may_encode and not encode.run(attempt) then
     return nil
   elseif way == "split" then
     return assert(protocol).run(attempt)
@@ -83,7 +85,7 @@ end
 ---@param plan? perigee.LegPlan
 ---@param is_needless? fun(): boolean gives up a hand-off that is under way
 ---@return integer? leg
----@return perigee.Member|perigee.Failure|perigee.Hold|nil
+---@return perigee.Member|perigee.Failure|nil
 function M.place(s, may_wait, plan, is_needless)
   local pool, name = fleet.current.pools[s.model], s.version.settings.disaggregation
   if not pool then
@@ -100,13 +102,15 @@ function M.place(s, may_wait, plan, is_needless)
 
   stage = stage or attempt:give_up()
   if not stage then
-    return nil, attempt.refusal
+    return nil, attempt.refusal or nil
   end
   local prefill = stage.role == "decode" and attempt.prefill
   if s.dialect.generates[s.path] then
     answers.expect(s, stage.leg, prefill and prefill.leg or nil)
   end
-  s.error_type = protocol and protocol.error_types and protocol.error_types[stage.role]
+  if protocol and protocol.error_types then
+    s.error_type = protocol.error_types[stage.role]
+  end
   return stage.leg, stage.member
 end
 

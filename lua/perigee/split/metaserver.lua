@@ -10,6 +10,7 @@ local thread = require("perigee.core.thread")
 
 local M = { PATH = "/v1/metaserver" }
 
+local OWNER_AND_TOKEN = "^.*%-pg(%d%d?)x(" .. ("%x"):rep(16) .. ")"
 local UNKNOWN = "No request with that request_id awaits a prefill."
 
 -- One call, as the thread that has its request knows it.
@@ -91,7 +92,9 @@ end
 function M.close(s)
   local meeting = s.meeting
   if meeting then
-    M.answer(meeting, 502, s.dialect.error_body(502, "no_prefill", "The request was given up."))
+    if not meeting.status then
+      M.answer(meeting, 502, s.dialect.error_body(502, "no_prefill", "The request was given up."))
+    end
     meetings[meeting.token], s.meeting = nil, nil
   end
 end
@@ -111,13 +114,14 @@ end
 
 ---@param s perigee.State
 local function take_call(s)
-  local body = json.validate(s.host.request.body(s))
-  local id = body and json.get(body, "request_id")
+  local body = s.host.request.body(s)
+  local _, id = json.pick(body, "request_id")
+  id = id and json.decode(id)
   if type(id) ~= "string" then
     return router.refuse(s, 400, "invalid_body", "Expected a JSON object with a request_id.")
   end
   -- Engines wrap the id, as in chatcmpl-ID and cmpl-ID-0.
-  local owner, token = id:sub(-128):match("^.*%-pg(%d%d?)x(" .. ("%x"):rep(16) .. ")")
+  local owner, token = id:sub(-128):match(OWNER_AND_TOKEN)
   owner = tonumber(owner)
   if not owner or owner > s.version.settings.workers then
     return router.refuse(s, 404, "unknown_request", UNKNOWN)

@@ -44,6 +44,13 @@ function M.validate(text) end
 ---@return string? problem
 function M.each_raw(text) end
 
+-- Up to eight top-level members, in one pass. Invalid text has none.
+---@param text string
+---@param ... string
+---@return boolean is_object
+---@return string? ... their JSON
+function M.pick(text, ...) end
+
 -- The functions below raise on invalid JSON, a malformed place or a refused edit.
 
 ---@param text string

@@ -41,7 +41,8 @@ end
 ---@return boolean? seems_hung until `hold_to_move` has been called, or there is a head
 function M.poll(s, leg) end
 
--- For the latest leg, before its head is in: relays it if that is a 200. Waits until the leg is
+-- If it is the latest leg and its head is not yet in, relays it if that is a 200.
+-- Waits until the leg is
 -- over or has another head. It may return nothing, and is then called again.
 ---@param s table
 ---@param leg integer

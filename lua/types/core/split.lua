@@ -2,16 +2,29 @@
 -- What a request needs when several engines serve it in stages.
 local M = {}
 
--- Call when a leg is taken for the answer. Events are corrected by the ledger.
+-- Has the leg's answer corrected on its way out; see core/ledger/amend.h.
 ---@param s table
 ---@param hidden string names of members, with a space after each; the first call's stay
+---@param leg integer
 ---@param source? integer the leg whose prompt_tokens_details the answer gets, once that is complete
-function M.amend(s, hidden, source) end
+function M.amend(s, hidden, leg, source) end
 
--- Corrects a leg's body, if that is a whole JSON answer.
+---@param s table
+---@param ... string names of the request's top-level members
+---@return string? ... their JSON
+function M.pick(s, ...) end
+
+-- As `json.pick`, on a leg's whole answer.
 ---@param s table
 ---@param leg integer
-function M.amend_body(s, leg) end
+---@param ... string
+---@return boolean is_object
+---@return string? ...
+function M.pick_reply(s, leg, ...) end
+
+---@param list string valid JSON
+---@return boolean # whether it is a list of one or more token ids
+function M.are_ids(list) end
 
 -- Fails a leg, even a complete one, as if it had never had a head.
 ---@param s table

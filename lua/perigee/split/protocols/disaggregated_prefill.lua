@@ -1,12 +1,6 @@
 -- production-stack's plain form, for LMCache: the cache moves by itself, and there is no ticket.
-local edits = require("perigee.request.edits")
-
----@param s perigee.State
-local function ask_for_one_token(s)
-  edits.set_raw(s, "max_tokens", "1")
-  edits.set_raw(s, "min_tokens", nil)
-  edits.set_raw(s, "max_completion_tokens", nil)
-end
+local PREFILL =
+  { changes = { "max_tokens", "1", "min_tokens", false, "max_completion_tokens", false } }
 
 ---@type perigee.Protocol
 return {
@@ -14,6 +8,6 @@ return {
   decodes_alone = true,
   error_types = { prefill = "prefiller_error", decode = "decoder_error" },
   run = function(attempt)
-    return attempt:reply_of(attempt:ask("prefill", ask_for_one_token)) and attempt:start("decode")
+    return attempt:read(attempt:ask("prefill", PREFILL)) and attempt:start("decode")
   end,
 }

@@ -2,26 +2,26 @@
 -- engine goes on from its state.
 local answer = require("perigee.request.answer")
 local bodies = require("perigee.split.bodies")
-local edits = require("perigee.request.edits")
+local core_split = require("perigee.core.split")
 local json = require("perigee.core.json")
 local tables = require("perigee.util.tables")
 
 ---@class perigee.Trtllm: perigee.Protocol
 local M = {}
 
-local UNFINISHED = tables.set_of({ "length", "not_finished" })
-local HANDOFF = { { "ctx_request_id", "^%-?%d+$" } }
-local FINISH_REASON = { "choices", 1, "finish_reason" }
-local PARAMETERS = { "choices", 1, "disaggregated_params" }
+local UNFINISHED = tables.set_of({ '"length"', '"not_finished"' })
 local INCLUDE_USAGE = { "stream_options", "include_usage" }
 
 -- The Python transceiver crashes without a disagg_request_id, and older builds refuse one.
 ---@param s perigee.State
+---@return perigee.Changes
 local function ask_for_context(s)
   local id = s.version.settings.no_disagg_request_id and ""
     or ',"disagg_request_id":' .. bodies.draw_id()
-  edits.set_raw(s, "disaggregated_params", '{"request_type":"context_only"' .. id .. "}")
+  return { "disaggregated_params", '{"request_type":"context_only"' .. id .. "}" }
 end
+
+local CONTEXT = { changes_for = ask_for_context }
 
 -- A whole answer as the stream that it would have been.
 ---@param s perigee.State
@@ -52,11 +52,11 @@ end
 
 ---@param attempt perigee.Attempt
 ---@param context perigee.Stage
----@param reply string
 ---@return perigee.Stage
-local function finish_early(attempt, context, reply)
+local function finish_early(attempt, context)
   local s = attempt.s
-  reply = json.set_raw(reply, "prompt_token_ids", nil)
+  local reply = json.set_raw(s.host.leg.body(s, context.leg), "prompt_token_ids", nil)
+  reply = json.set_raw(reply, { "choices", 1, "disaggregated_params" }, nil)
   if s.stream then
     attempt:answer_as_stream(context, as_events(s, reply))
   else
@@ -65,36 +65,41 @@ local function finish_early(attempt, context, reply)
   return context
 end
 
+---@param attempt perigee.Attempt
+---@return perigee.Stage?
 function M.run(attempt)
-  local s, context = attempt.s, attempt:ask("prefill", ask_for_context)
-  local reply = attempt:reply_of(context)
-  if not (context and reply) then
+  local s, context = attempt.s, attempt:ask("prefill", CONTEXT)
+  local is_there, choices, ids = attempt:read(context, "choices", "prompt_token_ids")
+  if not (context and is_there) then
     return nil
   end
-  local finish_reason = json.get(reply, FINISH_REASON)
-  if type(finish_reason) ~= "string" or json.len(reply, "choices") ~= 1 then
+  -- What lies between the brackets is JSON only if there is just one.
+  local choice = choices and choices:sub(1, 1) == "[" and choices:sub(2, -2) or ""
+  local _, finish_reason, handoff = json.pick(choice, "finish_reason", "disaggregated_params")
+  if not (finish_reason and finish_reason:sub(1, 1) == '"') then
     return attempt:reject(
       context,
       "the context engine's reply is not one choice with a finish_reason"
     )
   elseif not UNFINISHED[finish_reason] then
-    return finish_early(attempt, context, reply)
+    return finish_early(attempt, context)
   end
 
-  local handoff, ids = json.get_raw(reply, PARAMETERS), json.get_raw(reply, "prompt_token_ids")
-  if not handoff or bodies.find_fault(handoff, HANDOFF) then
+  local _, key = json.pick(handoff or "", "ctx_request_id")
+  if not (handoff and key and key:find("^%-?%d+$")) then
     return attempt:reject(context, "the context engine gave no valid ctx_request_id")
-  elseif ids and ids ~= "null" and not ids:find("^%[%s*%d[%d,%s]*%]$") then
-    return attempt:reject(context, "the context engine's prompt_token_ids are not token ids")
   end
-  s.pair.key = json.get_raw(handoff, "ctx_request_id")
-  return attempt:start("decode", function()
-    handoff = json.set_raw(handoff, "request_type", '"generation_only"')
-    edits.set_raw(s, "disaggregated_params", handoff)
-    if ids and ids ~= "null" then
-      edits.set_raw(s, s.dialect.takes_messages[s.path] and "prompt_token_ids" or "prompt", ids)
+  s.pair.key = key
+  local changes =
+    { "disaggregated_params", json.set_raw(handoff, "request_type", '"generation_only"') }
+  if ids and ids ~= "null" then
+    if not core_split.are_ids(ids) then
+      return attempt:reject(context, "the context engine's prompt_token_ids are not token ids")
     end
-  end)
+    changes[3], changes[4] =
+      s.dialect.takes_messages[s.path] and "prompt_token_ids" or "prompt", ids
+  end
+  return attempt:start("decode", { changes = changes })
 end
 
 return M
