@@ -40,16 +40,7 @@ local function configure(settings)
   own_metrics.export_process()
   stage_metrics.start(settings)
   node.setup(settings)
-  -- Reading the system's authorities takes a moment, which plain fleets are spared.
-  local uses_tls = settings.backend_ca_file ~= nil
-  for _, entry in ipairs(settings.backends) do
-    uses_tls = uses_tls or entry.tls
-  end
-  local _, problem = true, nil
-  if uses_tls then
-    _, problem = server.init_tls(settings.backend_ca_file)
-  end
-  return problem and ("--backend-ca-file %s: %s"):format(settings.backend_ca_file, problem)
+  return discovery.configure(settings)
 end
 
 -- Before the workers get the settings, which then have the URL that engines call.
@@ -111,7 +102,7 @@ local function start(settings)
   perf_keeper.start(settings)
   monitoring.start(settings)
   precise.start(settings)
-  discovery.start(settings)
+  discovery.start()
   stats_logger.start(settings)
   workers.start(settings.workers)
   workers.ask({ kind = "setup", settings = settings, fleet = discovery.description })

@@ -25,6 +25,7 @@ local M = {}
 ---@field kv_ranks? integer
 ---@field adapters? string[] the models that the engine says are LoRA adapters
 ---@field context_length? integer as the engine says
+---@field source? string what gave it; see perigee.control.discovery
 
 ---@class perigee.BackendContext: perigee.OptionContext
 ---@field engine_kind? string for an entry that names none
@@ -194,21 +195,6 @@ function M.identity(entry)
   return ("%s %s %d %s"):format(entry.tls, entry.host:lower(), entry.port, entry.prefix)
 end
 
----@param a any
----@param b any
----@return boolean
-local function is_same(a, b)
-  if type(a) ~= "table" or type(b) ~= "table" then
-    return a == b
-  end
-  for key in pairs(values.combine(a, b)) do
-    if a[key] ~= b[key] then
-      return false
-    end
-  end
-  return true
-end
-
 -- Adds the models of `repeated` to `first`, which has the same URL. All else must agree.
 ---@param first perigee.BackendEntry
 ---@param repeated perigee.BackendEntry
@@ -220,7 +206,7 @@ function M.merge(first, repeated)
   end
   for _, field in ipairs(M.FIELDS) do
     local name = field.name == "key_file" and "key" or field.name
-    if name ~= "url" and name ~= "models" and not is_same(first[name], repeated[name]) then
+    if name ~= "url" and name ~= "models" and not tables.equal(first[name], repeated[name]) then
       return template:format(first.url, "with a different value for " .. field.name)
     end
   end

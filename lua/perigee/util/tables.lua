@@ -24,6 +24,27 @@ function M.copy(source)
   return copy
 end
 
+-- Compares tables by their contents, at any depth.
+---@param a any
+---@param b any
+---@return boolean
+function M.equal(a, b)
+  if a == b or type(a) ~= "table" or type(b) ~= "table" then
+    return a == b
+  end
+  for key, value in pairs(a) do
+    if not M.equal(value, b[key]) then
+      return false
+    end
+  end
+  for key in pairs(b) do
+    if a[key] == nil then
+      return false
+    end
+  end
+  return true
+end
+
 ---@param list any[]
 ---@return table<any, true>
 function M.set_of(list)
