@@ -48,7 +48,7 @@ class Process:
         return self.log_path.read_text(errors="replace")
 
     def wait_for_url(self):
-        return self.wait_for_log(r"listening on (http://127\.0\.0\.1:\d+)\s")[1]
+        return self.wait_for_log(r"listening on (https?://127\.0\.0\.1:\d+)\s")[1]
 
     def wait_for_log(self, pattern, since=0, timeout=TIMEOUT):
         def found():

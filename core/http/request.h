@@ -10,6 +10,7 @@ typedef struct {
     pg_buf fields;      /* see headers.h */
     pg_body *body;
     pg_address peer; /* all zeroes when there is no client */
+    char *identity;  /* of its API key; see keys.h */
 } pg_request;
 
 /* Gives the request an X-Request-Id unless it has one. */

@@ -1,5 +1,6 @@
 #include "http/request_reader.h"
 
+#include "http/keys.h"
 #include "http/limits.h"
 
 /* A declared length is believed this far; past that, memory follows the bytes that arrive. */
@@ -88,6 +89,15 @@ static int check_fields(pg_request_reader *reader)
     return 0;
 }
 
+/* The body is never read, so the connection can carry no further request. */
+static int end_at_head(pg_request_reader *reader)
+{
+    reader->request.body = pg_body_new();
+    reader->stage = PG_READ_WHOLE;
+    reader->keep_alive = false;
+    return -1;
+}
+
 static int on_head(llhttp_t *llhttp)
 {
     pg_request_reader *reader = reader_of(llhttp);
@@ -110,6 +120,11 @@ static int on_head(llhttp_t *llhttp)
         return -1;
     if (pg_parser_may_have(&reader->parser, PG_STR("connection")))
         pg_headers_drop_nominated(&request->fields);
+    if (reader->needs_key) {
+        request->identity = pg_keys_take(&request->fields);
+        if (!request->identity && (length || llhttp->flags & F_CHUNKED))
+            return end_at_head(reader);
+    }
     if (length > pg_limits.max_body_size)
         return refuse(reader, body_too_large);
     if (length && length + pg_buffered_total() > pg_limits.max_buffered_size)

@@ -18,6 +18,8 @@ typedef struct {
     enum { PG_READING_HEAD, PG_READING_BODY, PG_READ_WHOLE, PG_READ_REFUSED } stage;
     pg_refusal refusal;
     size_t framing_size; /* fed since the body last grew */
+    /* Set by the owner. A request with no valid key is then whole at its head, with no body. */
+    bool needs_key;
     /* Known once the head is over. */
     bool wants_continue;
     bool keep_alive;

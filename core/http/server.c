@@ -2,11 +2,15 @@
 
 #include <stdio.h>
 
+#include "http/cors.h"
+#include "http/keys.h"
 #include "http/limits.h"
 #include "http/request_reader.h"
 #include "http/response.h"
 #include "http/tally.h"
+#include "net/certificate.h"
 #include "net/listener.h"
+#include "util/log.h"
 
 /* Small, because what follows the head of a large body is read into place without a copy. */
 #define READ_SIZE (16 * PG_KIB)
@@ -16,6 +20,8 @@
 #define LINGER_MS 5000
 /* In a drain, a connection this new is taken to have its first request on the way. */
 #define NEWCOMER_MS 1000
+#define TLS_HANDSHAKE_RECORD 0x16
+#define COMPLAINT_INTERVAL_MS 10000
 
 typedef struct {
     pg_sock *sock;
@@ -26,7 +32,8 @@ typedef struct {
     pg_timer timer;
     pg_deferred advance;
     pg_address peer;
-    uint64_t accepted_at; /* 0 once it has had a request */
+    uint64_t accepted_at;       /* 0 once it has had a request */
+    const char *allowed_origin; /* from pg_cors_match */
     int tag;
     pg_framing framing;
     enum {
@@ -36,6 +43,8 @@ typedef struct {
         ANSWERED,  /* waiting for the output to drain */
         LINGERING,
     } state;
+    enum { SETTLED, AWAITS_HELLO, HANDSHAKING } tls; /* it is IDLE until this is settled */
+    bool is_public;
     bool cut; /* the answer was aborted */
 } client;
 
@@ -60,6 +69,14 @@ static void destroy_with_reset(client *self)
 {
     pg_sock_reset(self->sock);
     self->sock = NULL;
+    destroy(self);
+}
+
+/* For an idle one. A TLS client would take a bare close for an error. */
+static void dismiss(client *self)
+{
+    if (self->sock->ssl)
+        pg_sock_finish_writing(self->sock);
     destroy(self);
 }
 
@@ -98,20 +115,33 @@ static pg_str chunk_header(char out[static 18], size_t len)
     return (pg_str){first, (size_t)(out + 18 - first)};
 }
 
+static void add_head(client *self, pg_buf *out, pg_response_head head)
+{
+    const pg_request_reader *reader = &self->reader;
+    pg_buf fields = {0};
+
+    if (self->allowed_origin) {
+        pg_cors_add_fields(&fields, head.fields, self->allowed_origin);
+        head.fields = pg_buf_str(&fields);
+    }
+    pg_buf_reserve(out, head.fields.len + 128);
+    self->framing = pg_response_add_head(out, &head, reader->old_client, reader->head_only,
+                                         reader->keep_alive && !is_draining);
+    self->cut = out->failed || fields.failed;
+    if (self->allowed_origin)
+        pg_buf_free(&fields);
+}
+
 static void write_answer(pg_sink *sink, const pg_response_head *head, pg_str data, bool last)
 {
     client *self = PG_OWNER(sink, client, sink);
-    const pg_request_reader *reader = &self->reader;
     pg_buf head_text = {0};
     pg_str parts[5];
     char size_line[18];
     int count = 0;
 
     if (head) {
-        pg_buf_reserve(&head_text, head->fields.len + 128);
-        self->framing = pg_response_add_head(&head_text, head, reader->old_client,
-                                             reader->head_only, reader->keep_alive && !is_draining);
-        self->cut = head_text.failed;
+        add_head(self, &head_text, *head);
         parts[count++] = pg_buf_str(&head_text);
     }
     if (data.len && !self->framing.bodiless) {
@@ -144,6 +174,12 @@ static void abort_answer(pg_sink *sink)
     conclude_answer(self);
 }
 
+static void match_origin(client *self)
+{
+    if (self->is_public)
+        self->allowed_origin = pg_cors_match(&self->reader.request.fields);
+}
+
 static void refuse(client *self, const pg_refusal *refusal)
 {
     pg_buf body = {0}, fields = {0};
@@ -161,6 +197,7 @@ static void refuse(client *self, const pg_refusal *refusal)
     if (id.len)
         pg_headers_add(&fields, PG_STR("x-request-id"), id);
 
+    match_origin(self);
     pg_request_free(&self->reader.request);
     self->reader.keep_alive = false;
     pg_response_head head = {refusal->status, pg_buf_str(&fields), (int64_t)body.len};
@@ -176,6 +213,7 @@ static void dispatch(client *self)
     self->framing = (pg_framing){0};
     self->sink = (pg_sink){.write = write_answer, .abort = abort_answer};
     self->reader.request.peer = self->peer;
+    match_origin(self);
     watch_output(self); /* a 100 Continue may be unsent */
     handle_request(&self->reader.request, &self->sink, self->tag);
 }
@@ -228,11 +266,60 @@ static void take_input(client *self, pg_str data)
         pg_sock_pause(self->sock, true);
 }
 
+/* Anyone can cause these, so only some reach the usual log. */
+static void complain_of_handshake(const client *self, const char *cause)
+{
+    static _Thread_local uint64_t quiet_until;
+    bool is_quiet = pg_loop_now() < quiet_until;
+    char host[INET6_ADDRSTRLEN] = "";
+
+    if (!is_quiet)
+        quiet_until = pg_loop_now() + COMPLAINT_INTERVAL_MS;
+    uv_ip_name(&self->peer.any, host, sizeof host);
+    pg_log(is_quiet ? PG_LOG_DEBUG : PG_LOG_INFO, "no handshake with the client %s: %s", host,
+           cause);
+}
+
+static void fail_handshake(client *self, const char *cause)
+{
+    pg_tally_refusal("tls_handshake");
+    complain_of_handshake(self, cause);
+    destroy(self);
+}
+
+/* The first byte tells TLS from plain HTTP, whose client gets an answer that it can read. */
+static void greet(client *self)
+{
+    static const pg_refusal plain = {400, "plain_http", "this port speaks TLS; use https://", NULL};
+    char first;
+    ssize_t count = recv(self->sock->fd, &first, 1, MSG_PEEK);
+
+    if (count < 0 && (errno == EAGAIN || errno == EINTR))
+        return;
+    if (count > 0 && first != TLS_HANDSHAKE_RECORD) {
+        self->tls = SETTLED;
+        complain_of_handshake(self, "it sent plain HTTP to a TLS port");
+        refuse(self, &plain);
+        return;
+    }
+    SSL *ssl = count > 0 ? pg_certificate_session() : NULL;
+    if (!ssl) {
+        destroy(self);
+        return;
+    }
+    self->tls = HANDSHAKING;
+    pg_sock_secure(self->sock, ssl);
+}
+
 static void on_readable(void *owner)
 {
     client *self = owner;
     char buffer[READ_SIZE];
 
+    if (self->tls == AWAITS_HELLO) {
+        greet(self);
+        return;
+    }
     for (int reads = 0; reads < MAX_READS_PER_TURN; reads++) {
         size_t room = sizeof buffer;
         char *into = self->state == READING ? pg_request_reader_room(&self->reader, &room) : NULL;
@@ -254,6 +341,7 @@ static void await_request(client *self)
 {
     self->state = IDLE;
     pg_request_reader_begin(&self->reader);
+    self->reader.needs_key = self->is_public && pg_keys_required();
     set_timeout(self, pg_limits.keepalive_timeout);
     if (!self->pipelined.len)
         return;
@@ -287,6 +375,10 @@ static void on_writable(void *owner)
     client *self = owner;
     size_t unsent = pg_sock_unsent(self->sock);
 
+    if (self->tls == HANDSHAKING) {
+        self->tls = SETTLED;
+        set_timeout(self, is_draining ? NEWCOMER_MS : pg_limits.keepalive_timeout);
+    }
     if (self->state != ANSWERING && self->state != ANSWERED)
         return;
     watch_output(self);
@@ -310,13 +402,20 @@ static void on_timeout(pg_timer *timer)
         refuse(self, self->reader.stage == PG_READING_HEAD ? &slow_head : &slow_body);
     else if (pg_sock_unsent(self->sock))
         destroy_with_reset(self);
+    else if (self->tls == HANDSHAKING)
+        fail_handshake(self, "it took too long (--head-timeout)");
     else
-        destroy(self);
+        dismiss(self);
 }
 
-static void on_hangup(void *owner, const char *cause PG_UNUSED)
+static void on_hangup(void *owner, const char *cause)
 {
-    destroy(owner);
+    client *self = owner;
+
+    if (self->tls == HANDSHAKING)
+        fail_handshake(self, cause);
+    else
+        destroy(self);
 }
 
 static void on_loop_close(pg_resource *resource)
@@ -329,7 +428,7 @@ static void on_loop_close(pg_resource *resource)
         destroy(self);
 }
 
-static void on_accept(int fd, const pg_address *peer, int tag)
+static void welcome(int fd, const pg_address *peer, int tag, bool is_public)
 {
     static const pg_sock_events events = {on_readable, on_writable, on_hangup};
     client *self = PG_NEW(client);
@@ -343,14 +442,29 @@ static void on_accept(int fd, const pg_address *peer, int tag)
     self->peer = *peer;
     self->accepted_at = pg_loop_now();
     self->tag = tag;
+    self->is_public = is_public;
     pg_loop_own(&self->resource, on_loop_close);
     await_request(self);
+    if (is_public && pg_certificate_exists()) {
+        self->tls = AWAITS_HELLO;
+        set_timeout(self, pg_limits.head_timeout);
+    }
 }
 
-void pg_server_start(int fd, pg_request_handler handler, int tag)
+static void on_accept(int fd, const pg_address *peer, int tag)
+{
+    welcome(fd, peer, tag, false);
+}
+
+static void on_accept_public(int fd, const pg_address *peer, int tag)
+{
+    welcome(fd, peer, tag, true);
+}
+
+void pg_server_start(int fd, pg_request_handler handler, int tag, bool is_public)
 {
     handle_request = handler;
-    pg_listener_start(fd, on_accept, tag);
+    pg_listener_start(fd, is_public ? on_accept_public : on_accept, tag);
 }
 
 static client *client_at(pg_link *link)
@@ -375,11 +489,11 @@ void pg_server_drain(int spared_tag)
         client *self = client_at(link);
         if (!self || self->state != IDLE)
             continue;
-        if (has_input(self) ||
+        if (has_input(self) || self->tls == HANDSHAKING ||
             (self->accepted_at && pg_loop_now() < self->accepted_at + NEWCOMER_MS))
             set_timeout(self, NEWCOMER_MS);
         else
-            destroy(self);
+            dismiss(self);
     }
 }
 
@@ -393,7 +507,7 @@ void pg_server_give_up(void)
         if (self && self->state == READING)
             refuse(self, &stopping);
         else if (self && self->state == IDLE)
-            destroy(self);
+            dismiss(self);
     }
 }
 

@@ -7,8 +7,9 @@
 typedef void (*pg_request_handler)(pg_request *request, pg_sink *sink, int tag);
 
 /* Takes a listening socket and serves it until this thread's loop closes. A thread has one
- * handler; `tag` tells its listeners apart. */
-void pg_server_start(int fd, pg_request_handler handler, int tag);
+ * handler; `tag` tells its listeners apart. The certificate, the keys and CORS, where they are set,
+ * apply to a listener that `is_public`. */
+void pg_server_start(int fd, pg_request_handler handler, int tag, bool is_public);
 
 /* Closes this thread's listeners and idle connections. The others close after their answer. A
  * listener with the `spared_tag` stays, for calls that open requests depend on. */

@@ -5,8 +5,8 @@
 #include "net/loop.h"
 
 const char *const pg_refusal_codes[PG_REFUSAL_CODES] = {
-    "malformed_http", "head_too_large", "body_too_large",     "head_timeout",
-    "body_timeout",   "overloaded",     "expectation_failed", "other",
+    "malformed_http", "head_too_large",     "body_too_large", "head_timeout",  "body_timeout",
+    "overloaded",     "expectation_failed", "plain_http",     "tls_handshake", "other",
 };
 
 pg_tally_counts pg_tally;

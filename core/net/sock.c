@@ -81,6 +81,14 @@ pg_sock *pg_sock_adopt(int fd, const pg_sock_events *events, void *owner)
     return sock;
 }
 
+void pg_sock_secure(pg_sock *sock, SSL *ssl)
+{
+    sock->ssl = ssl;
+    SSL_set_fd(ssl, sock->fd);
+    sock->stage = PG_SOCK_HANDSHAKING;
+    poll_for(sock, UV_READABLE);
+}
+
 static int open_socket(int family)
 {
     pg_link *abandoned = &pg_this_loop->abandoned;
@@ -376,6 +384,11 @@ void pg_sock_pause(pg_sock *sock, bool paused)
 
 void pg_sock_finish_writing(pg_sock *sock)
 {
+    if (sock->ssl && sock->stage == PG_SOCK_OPEN) {
+        SSL_shutdown(sock->ssl);
+        SSL_free(sock->ssl);
+        sock->ssl = NULL;
+    }
     shutdown(sock->fd, SHUT_WR);
 }
 

@@ -50,6 +50,10 @@ enum { PG_SOCK_AGAIN = -1, PG_SOCK_ERROR = -2 };
 /* Takes an accepted descriptor. Returns NULL, having closed it, if it cannot be polled. */
 pg_sock *pg_sock_adopt(int fd, const pg_sock_events *events, void *owner);
 
+/* Takes a server's `ssl`, for an adopted socket from which nothing was read. `writable` follows
+ * the handshake, or `failed`. */
+void pg_sock_secure(pg_sock *sock, SSL *ssl);
+
 /* Takes `ssl`, which may be NULL. Returns NULL and sets errno if connecting fails at once. */
 pg_sock *pg_sock_connect(const pg_address *address, SSL *ssl, const pg_sock_events *events,
                          void *owner);
@@ -82,7 +86,7 @@ static inline size_t pg_sock_unsent(const pg_sock *sock)
 
 void pg_sock_pause(pg_sock *sock, bool paused);
 
-/* Tells the peer that nothing more will be written. */
+/* Tells the peer that nothing more will be written. What is read after that is not decrypted. */
 void pg_sock_finish_writing(pg_sock *sock);
 
 /* Closes at once and drops what is unsent. No event follows. Takes NULL too. */

@@ -6,7 +6,7 @@
 
 static SSL_CTX *client_context;
 
-static const char *last_reason(void)
+const char *pg_tls_reason(void)
 {
     unsigned long error = ERR_peek_error();
     const char *reason =
@@ -16,6 +16,18 @@ static const char *last_reason(void)
     return reason ? reason : "the connection was closed";
 }
 
+void pg_tls_set_basics(SSL_CTX *context)
+{
+    SSL_CTX_set_min_proto_version(context, TLS1_2_VERSION);
+    SSL_CTX_set_options(context, SSL_OP_NO_RENEGOTIATION);
+#ifdef SSL_OP_IGNORE_UNEXPECTED_EOF
+    /* Many peers skip close_notify. HTTP's own framing shows a cut. */
+    SSL_CTX_set_options(context, SSL_OP_IGNORE_UNEXPECTED_EOF);
+#endif
+    SSL_CTX_set_mode(context, SSL_MODE_ENABLE_PARTIAL_WRITE | SSL_MODE_ACCEPT_MOVING_WRITE_BUFFER |
+                                  SSL_MODE_RELEASE_BUFFERS);
+}
+
 const char *pg_tls_init(const char *ca_file)
 {
     SSL_CTX *context = SSL_CTX_new(TLS_client_method());
@@ -23,17 +35,10 @@ const char *pg_tls_init(const char *ca_file)
     if (!context || !SSL_CTX_set_default_verify_paths(context) ||
         (ca_file && !SSL_CTX_load_verify_locations(context, ca_file, NULL))) {
         SSL_CTX_free(context);
-        return last_reason();
+        return pg_tls_reason();
     }
     SSL_CTX_set_verify(context, SSL_VERIFY_PEER, NULL);
-    SSL_CTX_set_min_proto_version(context, TLS1_2_VERSION);
-    SSL_CTX_set_options(context, SSL_OP_NO_RENEGOTIATION);
-#ifdef SSL_OP_IGNORE_UNEXPECTED_EOF
-    /* Many servers skip close_notify. HTTP's own framing shows a cut. */
-    SSL_CTX_set_options(context, SSL_OP_IGNORE_UNEXPECTED_EOF);
-#endif
-    SSL_CTX_set_mode(context, SSL_MODE_ENABLE_PARTIAL_WRITE | SSL_MODE_ACCEPT_MOVING_WRITE_BUFFER |
-                                  SSL_MODE_RELEASE_BUFFERS);
+    pg_tls_set_basics(context);
     SSL_CTX_free(client_context);
     client_context = context;
     return NULL;
@@ -57,7 +62,7 @@ const char *pg_tls_failure(const SSL *ssl)
 {
     static _Thread_local char text[160];
     long verdict = SSL_get_verify_result(ssl);
-    const char *reason = last_reason();
+    const char *reason = pg_tls_reason();
 
     if (verdict == X509_V_OK)
         snprintf(text, sizeof text, "TLS: %s", reason);

@@ -5,6 +5,12 @@
 
 #include "util/base.h"
 
+/* Sets what both sides have in common, and what pg_sock relies on. */
+void pg_tls_set_basics(SSL_CTX *context);
+
+/* Takes the cause of OpenSSL's last failure on this thread. */
+const char *pg_tls_reason(void);
+
 /* Trusts the system's authorities and, unless it is NULL, those in `ca_file`. It reads files, so
  * call it once at start. Returns NULL, or the cause of a failure. */
 const char *pg_tls_init(const char *ca_file);

@@ -1,6 +1,8 @@
-/* perigee.core.files: reads a script directory on libuv's thread pool, while a task waits. */
+/* perigee.core.files: reads a script directory, or one file, on libuv's thread pool, while a task
+ * waits. */
 #include "script/arguments.h"
 #include "script/task.h"
+#include "store/file.h"
 #include "store/tree.h"
 
 /* Freed by the later of two events: the pool returning it, and the task's wait ending. */
@@ -9,29 +11,36 @@ typedef struct {
     pg_task *waiter; /* NULL once cancelled */
     bool returned;
 
-    char *directory;
+    char *path;
+    size_t max_file_size; /* 0 for a directory */
+    pg_buf file;
+    const char *file_problem;
     bool with_contents;
     bool succeeded;
     pg_tree tree;
-} tree_job;
+} read_job;
 
-static void free_job(tree_job *job)
+static void free_job(read_job *job)
 {
     pg_tree_free(&job->tree);
-    free(job->directory);
+    pg_buf_free(&job->file);
+    free(job->path);
     free(job);
 }
 
 static void run_in_pool(uv_work_t *work)
 {
-    tree_job *job = PG_OWNER(work, tree_job, work);
+    read_job *job = PG_OWNER(work, read_job, work);
 
-    job->succeeded = (job->with_contents ? pg_tree_read : pg_tree_scan)(&job->tree, job->directory);
+    if (job->max_file_size)
+        job->file_problem = pg_file_read(job->path, job->max_file_size, &job->file);
+    else
+        job->succeeded = (job->with_contents ? pg_tree_read : pg_tree_scan)(&job->tree, job->path);
 }
 
 static void on_returned(uv_work_t *work, int status PG_UNUSED)
 {
-    tree_job *job = PG_OWNER(work, tree_job, work);
+    read_job *job = PG_OWNER(work, read_job, work);
 
     job->returned = true;
     if (job->waiter)
@@ -42,7 +51,7 @@ static void on_returned(uv_work_t *work, int status PG_UNUSED)
 
 static void cancel_job(void *operation)
 {
-    tree_job *job = operation;
+    read_job *job = operation;
 
     job->waiter = NULL;
     if (job->returned)
@@ -51,10 +60,16 @@ static void cancel_job(void *operation)
         uv_cancel((uv_req_t *)&job->work);
 }
 
-static int push_result(lua_State *L, const tree_job *job)
+static int push_result(lua_State *L, const read_job *job)
 {
     const pg_tree *tree = &job->tree;
 
+    if (job->file_problem)
+        return pg_lua_fail(L, "%s", job->file_problem);
+    if (job->max_file_size) {
+        pg_lua_push_str(L, pg_buf_str(&job->file));
+        return 1;
+    }
     if (!job->succeeded)
         return pg_lua_fail(L, "%s", tree->problem);
     if (job->with_contents) {
@@ -77,15 +92,16 @@ static int finish_job(lua_State *L, void *job)
     return count;
 }
 
-static int wait_for_job(lua_State *L, bool with_contents)
+static int wait_for_job(lua_State *L, bool with_contents, size_t max_file_size)
 {
     static const pg_wait_kind working = {finish_job, cancel_job};
-    const char *directory = pg_arg_path(L, 1, "dir");
+    const char *path = pg_arg_path(L, 1, max_file_size ? "path" : "dir");
     pg_task *task = pg_task_check_can_wait(L);
-    tree_job *job = PG_NEW(tree_job);
+    read_job *job = PG_NEW(read_job);
 
     job->waiter = task;
-    job->directory = pg_str_dup(pg_str_of(directory));
+    job->path = pg_str_dup(pg_str_of(path));
+    job->max_file_size = max_file_size;
     job->with_contents = with_contents;
     uv_queue_work(&pg_this_loop->uv, &job->work, run_in_pool, on_returned);
     return pg_task_wait(task, &working, job, 0);
@@ -93,12 +109,17 @@ static int wait_for_job(lua_State *L, bool with_contents)
 
 static int l_read_tree(lua_State *L)
 {
-    return wait_for_job(L, true);
+    return wait_for_job(L, true, 0);
 }
 
 static int l_fingerprint(lua_State *L)
 {
-    return wait_for_job(L, false);
+    return wait_for_job(L, false, 0);
+}
+
+static int l_read(lua_State *L)
+{
+    return wait_for_job(L, true, pg_arg_integer(L, 2, "max_size", 1));
 }
 
 int pg_open_files(lua_State *L)
@@ -106,6 +127,7 @@ int pg_open_files(lua_State *L)
     static const luaL_Reg functions[] = {
         {"read_tree", l_read_tree},
         {"fingerprint", l_fingerprint},
+        {"read", l_read},
         {NULL, NULL},
     };
 

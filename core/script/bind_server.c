@@ -79,7 +79,7 @@ static void on_request(pg_request *request, pg_sink *sink, int tag)
 
 static int l_accept(lua_State *L)
 {
-    pg_server_start(luaL_checkint(L, 1), on_request, luaL_optint(L, 2, 0));
+    pg_server_start(luaL_checkint(L, 1), on_request, luaL_optint(L, 2, 0), lua_toboolean(L, 3));
     return 0;
 }
 

@@ -2,6 +2,7 @@
 -- and the door through which exchanges come in.
 local core_request = require("perigee.core.request")
 local fleet = require("perigee.fleet")
+local gate = require("perigee.access.gate")
 local own_metrics = require("perigee.metrics.own")
 local pipeline = require("perigee.request.pipeline")
 local router = require("perigee.request.router")
@@ -84,7 +85,7 @@ local function dispatch(tag)
     return handler(s)
   end
   s.callers, s.depth, s.chain = tag.callers, tag.depth, version.chain:without(tag.callers)
-  s.parent_id = tag.parent_id
+  s.parent_id, s.identity, s.parent_caller = tag.parent_id, tag.identity, tag.parent_caller
   return serve_public(s)
 end
 
@@ -128,8 +129,8 @@ end
 ---@param handler? fun(s: perigee.State) the public routes, if nil
 ---@return integer tag
 function M.accept(fd, handler)
-  listeners[#listeners + 1] = handler or serve_public
-  server.accept(fd, #listeners)
+  listeners[#listeners + 1] = handler or gate.guard(serve_public, settings)
+  server.accept(fd, #listeners, not handler)
   return #listeners
 end
 

@@ -293,7 +293,8 @@ function JsonDocument:insert(place, value) end
 ---@field path string the path upstream; may be set
 ---@field query? string without the "?"; may be set
 ---@field remote_addr? string nil in a subrequest
----@field caller string a hash of the client's credential, or "anonymous"
+---@field caller string its API key's name; without keys, a hash of its credential, or "anonymous"
+---@field caller_labels table<string, string> its API key's, from --key-file
 ---@field api "openai"
 ---@field original_model string
 ---@field model string may be set, which edits the body and changes the pool

@@ -12,6 +12,8 @@ local testing = {}
 ---@field path? string "/v1/chat/completions" by default
 ---@field query? string
 ---@field remote_addr? string
+---@field caller? string the name of its API key
+---@field caller_labels? table<string, string>
 
 -- A request as a backend got it.
 ---@class perigee.testing.Call

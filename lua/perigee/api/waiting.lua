@@ -1,6 +1,7 @@
 -- The calls that wait: `perigee.sleep`, `perigee.http` and `perigee.subrequest`. One handler call
 -- has a bounded time for them together, so that a loop around one of them ends too.
 local arguments = require("perigee.util.arguments")
+local caller = require("perigee.request.caller")
 local json = require("perigee.core.json")
 local state = require("perigee.request.state")
 local tables = require("perigee.util.tables")
@@ -27,6 +28,8 @@ local SUBREQUEST_FIELDS =
 ---@field callers table<string, true>
 ---@field depth integer
 ---@field parent_id? string
+---@field identity? string see perigee.request.caller
+---@field parent_caller? string
 
 ---@param services perigee.Services
 ---@param name string
@@ -137,6 +140,7 @@ function M.subrequest(services)
     callers[context.script and context.script.name or ""] = true
     local tag = { version = context.version, callers = callers, depth = context.depth + 1 }
     local headers, body = encode(request, true)
+    caller.pass_on(context, tag)
     timeline.link_subrequest(context, tag, headers)
     local path, timeout =
       request.path or "/v1/chat/completions", math.min(request.timeout or left, left)

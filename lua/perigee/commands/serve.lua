@@ -1,4 +1,5 @@
 -- `perigee [serve]`: the control thread's life, from the options to the stop.
+local access = require("perigee.access")
 local admin = require("perigee.control.admin")
 local discovery = require("perigee.control.discovery")
 local events = require("perigee.control.events")
@@ -79,6 +80,7 @@ local function open_ports(settings, metaserver_sockets)
   workers.ask(function(index)
     return { kind = "accept", fd = sockets[index], metaserver_fd = metaserver_sockets[index] }
   end)
+  url = settings.tls_cert_file and url:gsub("^http", "https") or url
   local plural = settings.workers == 1 and "" or "s"
   system.log("info", ("listening on %s with %d worker%s"):format(url, settings.workers, plural))
 end
@@ -91,7 +93,7 @@ local function start(settings)
     return "--script-dir: " .. fingerprint
   end
   local metaserver_sockets, problem = open_metaserver(settings)
-  problem = problem or configure(settings) or recording.start(settings)
+  problem = problem or configure(settings) or access.start(settings) or recording.start(settings)
   if problem or not metaserver_sockets then
     return problem
   end
@@ -136,6 +138,7 @@ local function handle_messages(stop)
     SIGINT = on_stop_signal,
     SIGTERM = on_stop_signal,
     SIGHUP = function()
+      access.reload()
       task.spawn(reload.request)
     end,
   }

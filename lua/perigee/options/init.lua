@@ -1,4 +1,5 @@
 -- The router's settings, from flags, variables, the configuration file and defaults, in that order.
+local access = require("perigee.options.access")
 local availability = require("perigee.options.availability")
 local config_file = require("perigee.options.file")
 local definitions = require("perigee.options.definitions")
@@ -88,6 +89,7 @@ local function gather(line, env, is_tool)
   ---@cast settings perigee.Settings
   settings.backends, settings.warnings = {}, line.warnings
   cause = check_given(settings, given)
+    or access.fill(settings, given)
     or otel.fill(settings, given, env)
     or static.fill(settings, given, file, is_tool)
     or precise.fill(settings, given)

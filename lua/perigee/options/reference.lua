@@ -140,6 +140,7 @@ local function settings_class()
     "---@class perigee.Settings",
     "---@field backends perigee.BackendEntry[]",
     "---@field warnings string[] to be logged at start",
+    "---@field needs_key? boolean the public port asks for an API key",
     "---@field recorder? perigee.Recorder once the file of --record-trace is open",
   }
   for _, option in ipairs(definitions) do

@@ -5,6 +5,7 @@
 ---@class perigee.Settings
 ---@field backends perigee.BackendEntry[]
 ---@field warnings string[] to be logged at start
+---@field needs_key? boolean the public port asks for an API key
 ---@field recorder? perigee.Recorder once the file of --record-trace is open
 ---@field config? string
 ---@field host string
@@ -13,6 +14,12 @@
 ---@field log_level "critical"|"error"|"warning"|"info"|"debug"|"trace"
 ---@field log_format "text"|"json"
 ---@field debug_headers boolean
+---@field tls_cert_file? string
+---@field tls_key_file? string
+---@field api_key? string
+---@field api_key_file? string
+---@field key_file? string
+---@field cors_origins? string[]
 ---@field service_discovery "static"|"k8s"
 ---@field static_backends? string[]
 ---@field static_models? string[]

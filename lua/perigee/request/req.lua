@@ -2,8 +2,8 @@
 -- request being served, so one that a script has kept raises. See lua/types/perigee.lua.
 local answer = require("perigee.request.answer")
 local arguments = require("perigee.util.arguments")
+local caller = require("perigee.request.caller")
 local edits = require("perigee.request.edits")
-local hash = require("perigee.core.hash")
 local json = require("perigee.core.json")
 local legs = require("perigee.request.leg")
 local members = require("perigee.fleet.member")
@@ -183,13 +183,7 @@ function getters.ctx(s)
   return s.ctx
 end
 
-function getters.caller(s)
-  if not s.caller then
-    local credential = edits.credential(s):gsub("^[Bb][Ee][Aa][Rr][Ee][Rr] +", "")
-    s.caller = credential == "" and "anonymous" or hash.digest(credential):sub(1, 32)
-  end
-  return s.caller
-end
+getters.caller, getters.caller_labels = caller.name, caller.labels
 
 ---@type table<string, fun(s: perigee.State, value: any)>
 local setters = {}

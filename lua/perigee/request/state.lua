@@ -60,7 +60,10 @@ local M = {}
 ---@field parent_id? string of the request whose subrequest this is
 ---@field error_code? string of the failure that ended it
 ---@field credential? string the client's, once it has been read
+---@field identity? string of its API key; see perigee.request.caller
+---@field parent_caller? string
 ---@field caller? string
+---@field caller_labels? table<string, string>
 ---@field prompt_text? string until the next edit
 ---@field prompt_tokens? integer|false until the next edit or leg
 ---@field block_tokens? number

@@ -1,5 +1,6 @@
 -- Fake requests: the real `req`, over the stand-in host.
 local arguments = require("perigee.util.arguments")
+local caller = require("perigee.request.caller")
 local json = require("perigee.core.json")
 local pipeline = require("perigee.request.pipeline")
 local system = require("perigee.core.system")
@@ -12,6 +13,8 @@ local FIELDS = {
   query = "string",
   headers = "table",
   remote_addr = "string",
+  caller = "string",
+  caller_labels = "table",
   body = "table|string",
   model = "string",
   text = "string",
@@ -71,6 +74,13 @@ function M.new(fields, version)
   local s = { fake = fake, method = "POST", entry_path = path, path = path, query = fields.query }
   ---@cast s perigee.State
   M.bind(s, version)
+  if fields.caller or fields.caller_labels then
+    local labels = {}
+    for name, value in pairs(fields.caller_labels or {}) do
+      labels[name] = tostring(value) -- as from a key file
+    end
+    s.identity = caller.identity(fields.caller or "default", labels)
+  end
   for name, value in pairs(fields.headers or {}) do
     s.host.request.set_header(s, name, value)
   end

@@ -131,6 +131,7 @@ local function new_subrequest(rig)
       { path = path, query = query ~= "" and query or nil, headers = headers, body = body }
     local s = requests.new(fields, rig.version)
     s.callers, s.depth, s.chain = tag.callers, tag.depth, s.chain:without(tag.callers)
+    s.identity, s.parent_caller = tag.identity, tag.parent_caller
     local answer = within(rig, s, serve)
     return answer.status, answer.headers, answer.body
   end

@@ -27,7 +27,8 @@ function M.set_handlers(dispatch, abandon) end
 
 ---@param socket integer
 ---@param tag? integer
-function M.accept(socket, tag) end
+---@param is_public? boolean so perigee.core.access applies to it
+function M.accept(socket, tag, is_public) end
 
 -- Runs an exchange with no client, and waits for its whole answer.
 ---@param tag any

@@ -66,7 +66,7 @@ local function start(args, options)
 end
 
 local function announced_address(process, text)
-  local host, port = process:wait_for_log(text):match(" on http://(%S+):(%d+)")
+  local host, port = process:wait_for_log(text):match(" on https?://(%S+):(%d+)")
   return host:gsub("[][]", ""), tonumber(port)
 end
 
@@ -106,7 +106,7 @@ function M.router(options)
   end
   local router =
     start(append(args, options.args), { env = env, cwd = options.cwd, through = options.through })
-  router:set_address(announced_address(router, "listening on http://"))
+  router:set_address(announced_address(router, "listening on http"))
   if options.admin then
     router.admin = setmetatable({}, client.Server)
     router.admin:set_address(announced_address(router, "admin API on http://"))

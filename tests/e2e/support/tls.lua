@@ -1,4 +1,4 @@
--- TLS in front of a mock engine, and the certificates for it.
+-- TLS in front of a mock engine, a TLS client for the router, and the certificates for both.
 local Socket = require("support.socket")
 local e2e = require("support")
 local ffi = require("ffi")
@@ -8,6 +8,10 @@ local uv = require("luv")
 
 ffi.cdef([[
   void *TLS_server_method(void);
+  void *TLS_client_method(void);
+  void SSL_set_connect_state(void *session);
+  int SSL_do_handshake(void *session);
+  int SSL_get_shutdown(void *session);
   void *SSL_CTX_new(void *method);
   void SSL_CTX_free(void *context);
   int SSL_CTX_use_certificate_chain_file(void *context, const char *file);
@@ -26,19 +30,21 @@ ffi.cdef([[
 ]])
 local ssl = ffi.load("ssl")
 
-local PEM, ROOM = 1, 65536
+local PEM, ROOM, RECEIVED_SHUTDOWN = 1, 65536, 2
 local scratch = ffi.new("char[?]", ROOM)
 
 local M = {}
 
--- `names` is a subjectAltName. Without an `issuer` the result is an authority.
+-- `names` is a subjectAltName. Without an `issuer` the result is an authority, and so it is with an
+-- issuer but no names.
 function M.certificate(names, issuer)
   local directory = e2e.directory({ config = "[req]\ndistinguished_name=name\n[name]\n" })
   local made = { file = directory:file("certificate.pem"), key = directory:file("key.pem") }
   local command = "openssl req -config config -x509 -days 2 -nodes -out certificate.pem"
     .. " -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -keyout key.pem"
-    .. (issuer and " -subj /CN=engine -addext subjectAltName=" .. names or "")
-    .. (issuer and "" or " -subj /CN=authority -addext basicConstraints=CA:true")
+    .. (names and " -subj /CN=engine -addext subjectAltName=" .. names or "")
+    .. (names and "" or " -addext basicConstraints=CA:true -subj /CN=")
+    .. (names and "" or issuer and "intermediate" or "authority")
   local words = {}
   for word in command:gmatch("%S+") do
     words[#words + 1] = word
@@ -48,6 +54,7 @@ function M.certificate(names, issuer)
   end
   local openssl = e2e.process(words, { cwd = directory.path })
   assert(openssl:wait_exit() == 0, openssl.stderr)
+  made.pem, made.key_pem = directory:read("certificate.pem"), directory:read("key.pem")
   return made
 end
 
@@ -116,6 +123,48 @@ function Front:close()
   for _, resource in ipairs(self.owned) do
     resource:close()
   end
+end
+
+-- A connection like `server:connect()`'s, which checks no certificate. `notified` says that the
+-- server has sent close_notify.
+function M.connect(server)
+  local connection = server:connect()
+  local context = ffi.gc(ssl.SSL_CTX_new(ssl.TLS_client_method()), ssl.SSL_CTX_free)
+  local session = ffi.gc(ssl.SSL_new(context), ssl.SSL_free)
+  local input, output = ssl.BIO_new(ssl.BIO_s_mem()), ssl.BIO_new(ssl.BIO_s_mem())
+  ssl.SSL_set_bio(session, input, output)
+  ssl.SSL_set_connect_state(session)
+  local wire, plain = {}, {}
+  function wire.send(_, bytes)
+    return Socket.send(connection, bytes)
+  end
+  function plain.send(_, bytes)
+    return connection.input:put(bytes)
+  end
+
+  function connection.send(_, bytes)
+    assert(ssl.SSL_write(session, bytes, #bytes) == #bytes)
+    read_all(ssl.BIO_read, output, wire)
+  end
+  function connection:resume()
+    self.handle:read_start(function(problem, data)
+      if not data then
+        self.ended, self.error = true, problem
+        return
+      end
+      ssl.BIO_write(input, data, #data)
+      read_all(ssl.SSL_read, session, plain)
+      self.notified = ssl.SSL_get_shutdown(session) >= RECEIVED_SHUTDOWN
+    end)
+  end
+  connection:pause()
+  connection:resume()
+  loop.wait("the handshake", function()
+    local result = ssl.SSL_do_handshake(session)
+    read_all(ssl.BIO_read, output, wire)
+    return result == 1
+  end)
+  return connection
 end
 
 return M
