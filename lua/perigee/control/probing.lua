@@ -1,6 +1,6 @@
 -- Asks each engine what it is and, unless its source said, what it serves.
 local cjson = require("cjson")
-local fetch = require("perigee.core.fetch")
+local engine_call = require("perigee.fleet.call")
 local profiles = require("perigee.profiles")
 local system = require("perigee.core.system")
 local tables = require("perigee.util.tables")
@@ -80,18 +80,15 @@ end
 ---@return string? owner_or_problem
 ---@return boolean? answered
 local function ask(entry, settings)
-  local reply, problem = fetch.request({
-    url = entry.url .. "/v1/models",
-    headers = entry.key and { authorization = "Bearer " .. entry.key },
-    timeout = PROBE_TIMEOUT,
-    ca_file = settings.backend_ca_file,
-    no_proxy = true,
-  })
+  local reply, problem =
+    engine_call.send(entry, settings, { path = "/v1/models", timeout = PROBE_TIMEOUT })
   if not reply then
     return nil, problem
   elseif reply.status == 401 or reply.status == 403 then
     return nil,
-      ("status %d; give the backend a key_file, or give --static-models"):format(reply.status),
+      ("status %d; set VLLM_API_KEY, give the backend a key_file, or give --static-models"):format(
+        reply.status
+      ),
       true
   elseif reply.status ~= 200 then
     return nil, "status " .. reply.status, reply.status < 500

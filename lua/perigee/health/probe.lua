@@ -1,6 +1,6 @@
 -- One active check of a backend.
 local core_health = require("perigee.core.health")
-local fetch = require("perigee.core.fetch")
+local engine_call = require("perigee.fleet.call")
 local profiles = require("perigee.profiles")
 
 local M = {}
@@ -18,13 +18,10 @@ function M.run(entry, handle, settings)
   -- Whoever turns the checks off may have an engine whose /health is of no use.
   local path = settings.health_check_interval > 0 and "/health" or "/v1/models"
   local mark = core_health.output_mark(handle)
-  local reply, problem = fetch.request({
-    url = entry.url .. path,
-    headers = entry.key and { authorization = "Bearer " .. entry.key },
+  local reply, problem = engine_call.send(entry, settings, {
+    path = path,
     timeout = settings.health_check_timeout + (profiles.of(entry.engine_kind).health_wait or 0),
     max_size = MAX_BODY,
-    ca_file = settings.backend_ca_file,
-    no_proxy = true,
   })
   if reply then
     local is_alive = reply.status < 500 or reply.status == NOT_IMPLEMENTED

@@ -108,6 +108,8 @@ return {
   { name = "backend-capacity", type = "integer", min = 1, max = 1000 * MILLION,
     default_help = "no limit",
     help = "requests in flight on each backend that has no capacity of its own" },
+  { name = "engine-api-key", type = "secret", also_variable = "VLLM_API_KEY",
+    help = "the key for the router's own calls to engines; requests keep their client's" },
   { name = "backend-ca-file", type = "path", placeholder = "FILE",
     help = "extra certificate authorities for https backends, in PEM" },
 

@@ -26,6 +26,7 @@
 ---@field static_model_labels? string[]
 ---@field engine_kind "auto"|"vllm"|"sglang"|"trtllm"|"llamacpp"|"openai"
 ---@field backend_capacity? integer
+---@field engine_api_key? string
 ---@field backend_ca_file? string
 ---@field health_check_interval number
 ---@field health_check_timeout number

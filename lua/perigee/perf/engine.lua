@@ -1,5 +1,5 @@
 -- Reads one engine's entries of finished requests, on the router's clock.
-local fetch = require("perigee.core.fetch")
+local engine_call = require("perigee.fleet.call")
 local json = require("perigee.core.json")
 local log = require("perigee.util.log")
 local profiles = require("perigee.profiles")
@@ -59,27 +59,18 @@ end
 
 -- Waits.
 ---@param backend perigee.BackendEntry
----@param ca_file string?
+---@param settings perigee.Settings
 ---@param entries perigee.PerfEntries gets them
 ---@param pause fun()
 ---@return perigee.PerfReading
-function M.read(backend, ca_file, entries, pause)
+function M.read(backend, settings, entries, pause)
   local profile = profiles.of(backend.engine_kind).perf
   if not profile then
     return "none"
   end
   local function call(path, timeout, max_size, body)
-    local headers = { ["content-type"] = body and "application/json" }
-    headers.authorization = backend.key and "Bearer " .. backend.key
-    return fetch.request({
-      url = backend.url .. path,
-      headers = headers,
-      body = body,
-      timeout = timeout,
-      max_size = max_size,
-      ca_file = ca_file,
-      no_proxy = true,
-    })
+    local request = { path = path, body = body, timeout = timeout, max_size = max_size }
+    return engine_call.send(backend, settings, request)
   end
   local function warn(what, problem)
     local topic = ("%s: %s"):format(backend.url, what)

@@ -73,9 +73,9 @@ local function read_engines(urls)
   local function read_in_turn()
     while taken < #urls and system.monotonic() < last_start do
       taken = taken + 1
-      local url, ca_file = urls[taken], settings.backend_ca_file
+      local url = urls[taken]
       if backends[url] then
-        readings[url] = safely(engine.read, backends[url], ca_file, join:entries_of(url), pause)
+        readings[url] = safely(engine.read, backends[url], settings, join:entries_of(url), pause)
           or "failed"
       end
     end

@@ -2,6 +2,7 @@
 local core_health = require("perigee.core.health")
 local discovery = require("perigee.control.discovery")
 local download = require("perigee.scraping.download")
+local engine_call = require("perigee.fleet.call")
 local engines = require("perigee.fleet.engine")
 local events = require("perigee.control.events")
 local gauges = require("perigee.scraping.gauges")
@@ -25,6 +26,7 @@ local MIN_TIMEOUT, MAX_TIMEOUT = 3, 10
 ---@field private handle perigee.core.Backend
 ---@field private gauges perigee.EngineGauges
 ---@field private source perigee.PageSource
+---@field private settings perigee.Settings
 ---@field private path? string
 ---@field private lifetime number
 ---@field private stale_at number
@@ -43,6 +45,7 @@ function M.new(entry, settings)
   local target = setmetatable({
     tracker = trackers.new(settings.request_stats_window),
     has_left = false,
+    settings = settings,
     handle = members.open(entry),
     gauges = gauges.new(url),
     source = { url = url, timeout = timeout, ca_file = settings.backend_ca_file },
@@ -59,9 +62,10 @@ end
 function Target:describe(entry)
   local metrics = profiles.of(entry.engine_kind).metrics
   local path = metrics and metrics.path or "/metrics"
-  local has_changed = path ~= self.path or entry.key ~= self.source.key
+  local key = engine_call.key_for(entry, self.settings)
+  local has_changed = path ~= self.path or key ~= self.source.key
   if has_changed then
-    self.path, self.source.url, self.source.key = path, entry.url .. path, entry.key
+    self.path, self.source.url, self.source.key = path, entry.url .. path, key
   end
   self.entry = entry
   return has_changed
