@@ -53,6 +53,9 @@ if(CMAKE_C_COMPILER_ID STREQUAL "GNU" AND NOT PERIGEE_SANITIZE AND PERIGEE_LTO)
   target_link_options(perigee PRIVATE -flto=auto)
 endif()
 
+include(cmake/install.cmake)
+include(cmake/package.cmake)
+
 if(PERIGEE_TESTS)
   enable_testing()
   add_subdirectory(tests/unit)

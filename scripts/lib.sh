@@ -45,6 +45,10 @@ BUILD_PACKAGES=(
   libmsgpack-dev
 )
 
+# What CPack needs to work out a .deb's dependencies.
+# shellcheck disable=SC2034
+DEB_PACKAGES=(dpkg-dev file)
+
 # Without dpkg: whether the program or library of a Debian package is here. A package that is not
 # named below passes, and whatever needs it reports it.
 package_usable() {

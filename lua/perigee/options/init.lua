@@ -142,6 +142,7 @@ function M.defaults()
   return settings
 end
 
+M.COMMAND = COMMAND
 M.report = parser.report
 
 return M

@@ -90,11 +90,11 @@ whole list. A URL may be repeated to add models; its other keys must then agree.
 to the URL whole, so it should not end in `/v1`.
 ]]
 
----@param lines string[]
----@param name string
+-- All that there is to say about an option but its default, in Markdown.
 ---@param option perigee.RouterOption
-local function add_row(lines, name, option)
-  local default, range = help.describe_default(option), values.describe_range(option)
+---@return string
+function M.explain(option)
+  local range = values.describe_range(option)
   local sentences = { help.describe(option) }
   sentences[#sentences + 1] = range and range:gsub("^%l", string.upper) .. "."
   if option.also_variable then
@@ -104,11 +104,19 @@ local function add_row(lines, name, option)
   end
   local remark = availability.remark(option)
   sentences[#sentences + 1] = remark and "**" .. remark .. "**"
+  return table.concat(sentences, " ")
+end
+
+---@param lines string[]
+---@param name string
+---@param option perigee.RouterOption
+local function add_row(lines, name, option)
+  local default = help.describe_default(option)
   default = default and (option.default_help or ("`%s`"):format(default))
   lines[#lines + 1] = ("| `%s` | %s | %s |"):format(
     name,
     default or "",
-    table.concat(sentences, " ")
+    M.explain(option)
   )
 end
 
