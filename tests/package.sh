@@ -15,7 +15,7 @@ trap 'as_root rm -rf "$work"' EXIT
 chmod 755 "$work"
 umask 022
 
-git clone --quiet "$REPO_ROOT" "$work/clone"
+git -c advice.detachedHead=false clone --quiet "$REPO_ROOT" "$work/clone"
 REPO_ROOT=$work/clone build_perigee "$work/clone/build"
 say "Making the package"
 cpack --config "$work/clone/build/CPackConfig.cmake" -B "$work" >"$work/cpack.log" ||

@@ -69,7 +69,8 @@ serves_policy() {
   # The unit's own reload command, in which systemd would fill in the pid.
   if [[ $user == perigee ]]; then
     MAINPID=$router_pid sh -c "$(sed -n 's/^ExecReload=//p' "$UNIT")"
-    wait_until 10 grep -qi reload "$work/router.log" || die "no reload: $(cat "$work/router.log")"
+    wait_until 10 grep -q 'version 2 is live' "$work/router.log" ||
+      die "no reload: $(cat "$work/router.log")"
   fi
   kill "$router_pid"
   wait "$router_pid" || die "the router ended with status $?"

@@ -113,11 +113,7 @@ end
 local function add_row(lines, name, option)
   local default = help.describe_default(option)
   default = default and (option.default_help or ("`%s`"):format(default))
-  lines[#lines + 1] = ("| `%s` | %s | %s |"):format(
-    name,
-    default or "",
-    M.explain(option)
-  )
+  lines[#lines + 1] = ("| `%s` | %s | %s |"):format(name, default or "", M.explain(option))
 end
 
 ---@return string
