@@ -4,6 +4,7 @@ local perigee = require("perigee")
 
 -- Each message and part is looked up from the start of its list.
 local MAX_LOOKUPS = 16
+local OTHER_DIALECTS = { "inputs", "text_input", "instructions" }
 
 -- Decodes no more than it needs, however large the body is.
 ---@param req perigee.Request
@@ -22,7 +23,11 @@ local function prefix_of(req, length)
       break
     end
   end
-  return req:get_start("prompt", length) or req:get_start({ "prompt", 1 }, length) or ""
+  local text = req:get_start("prompt", length) or req:get_start({ "prompt", 1 }, length)
+  for _, name in ipairs(OTHER_DIALECTS) do
+    text = text or req:get_start(name, length)
+  end
+  return text or ""
 end
 
 ---@type perigee.Script

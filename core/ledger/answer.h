@@ -12,7 +12,8 @@ typedef struct {
     uint64_t choices_begun, choices_finished; /* as in pg_event */
     bool lacks_ids;                           /* some output came without them */
     bool has_choices, has_error;
-    bool done; /* the stream said [DONE] */
+    bool is_in_line; /* of a stream of lines */
+    bool done;       /* the stream said [DONE], or its dialect's last word */
 } pg_answer;
 
 #define PG_EMPTY_ANSWER ((pg_answer){.usage = PG_NO_USAGE})

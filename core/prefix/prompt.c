@@ -66,7 +66,8 @@ static const char *read_object(reader *in, const char *at, const char *end, int 
 {
     pg_fingerprint header = {0};
     pg_str content = PG_STR_NONE, text = PG_STR_NONE;
-    bool has_media = false;
+    pg_str data = PG_STR_NONE, shape = PG_STR_NONE;
+    bool has_media = false, is_tensor = false;
 
     for (at = pg_json_skip_separators(at + 1); *at != '}';) {
         pg_str key = content_of(take_value(&at, end));
@@ -77,11 +78,21 @@ static const char *read_object(reader *in, const char *at, const char *end, int 
             content = value;
         else if (pg_json_key_is(key, PG_STR("text")))
             text = value;
+        else if (pg_json_key_is(key, PG_STR("data")))
+            data = value;
+        else if (pg_json_key_is(key, PG_STR("shape")))
+            shape = value;
         else if (!(is_type && pg_json_key_is(content_of(value), PG_STR("text"))) &&
                  !pg_json_key_is(key, PG_STR("cache_control")))
             pg_fingerprint_add_member(&header, key, pg_fingerprint_of(value));
         has_media |= is_type && is_media(content_of(value));
+        is_tensor |= pg_json_key_is(key, PG_STR("datatype"));
     }
+    /* A tensor's data is its text, and its shape grows with that. */
+    if (data.ptr && !is_tensor)
+        pg_fingerprint_add_member(&header, PG_STR("data"), pg_fingerprint_of(data));
+    if (shape.ptr && !is_tensor)
+        pg_fingerprint_add_member(&header, PG_STR("shape"), pg_fingerprint_of(shape));
     if (has_media) {
         in->fixed_tokens += MEDIA_TOKENS;
         header.size = MEDIA_TOKENS * TOKEN_BYTES;
@@ -89,7 +100,7 @@ static const char *read_object(reader *in, const char *at, const char *end, int 
     if (header.size)
         pg_chain_add_stand_in(&in->chain, header.hash, header.size);
     read_value(in, content, depth + 1);
-    read_value(in, text, depth + 1);
+    read_value(in, is_tensor ? data : text, depth + 1);
     return at + 1;
 }
 

@@ -6,7 +6,7 @@
 
 static bool is_stream(const pg_leg *leg)
 {
-    return leg->framing == PG_LEG_EVENTS && leg->call.status == 200;
+    return (leg->framing == PG_LEG_EVENTS && leg->call.status == 200) || pg_relay_has_lines(leg);
 }
 
 static void add_timing(const pg_leg *leg, pg_timing timing, double since, double now)

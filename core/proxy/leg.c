@@ -108,6 +108,7 @@ void pg_leg_free(pg_leg *leg)
     pg_buf_free(&leg->tail);
     pg_meter_unref(leg->meter);
     free(leg->form);
+    free(leg->answer_id);
     free(leg->error);
     free(leg->cause);
     free(leg);
@@ -202,6 +203,8 @@ static bool ended_early(const pg_leg *leg)
         return true;
     if (leg->framing != PG_LEG_EVENTS || answer->has_error)
         return false;
+    if (leg->reading)
+        return leg->reading->has_end;
     return answer->choices_finished != answer->choices_begun ||
            (!answer->choices_begun && !leg->times.first_output);
 }

@@ -5,6 +5,7 @@
 #include "fleet/meter.h"
 #include "http/call.h"
 #include "ledger/answer.h"
+#include "ledger/reading.h"
 #include "ledger/recast.h"
 #include "proxy/exchange.h"
 
@@ -61,6 +62,8 @@ typedef struct {
     pg_form *form; /* for its plain events, or NULL */
     bool recasts;  /* the driver has no event in hand, so those can pass it by */
 
+    const pg_reading *reading; /* NULL for OpenAI's shape */
+    char *answer_id;           /* JSON, if the reading has found one */
     pg_answer answer;
     pg_role role;
     bool is_stage;   /* it is counted in its role's metrics */

@@ -7,6 +7,7 @@
 
 #define MAX_HELD_DOCUMENT PG_MIB
 #define MAX_KEPT_ERROR (16 * PG_KIB)
+#define MAX_ANSWER_ID 258
 #define TAIL_SIZE 512
 /* Less than this is part of a connection's ordinary cost, and spares the shared counter. */
 #define UNCHARGED_SIZE (64 * PG_KIB)
@@ -17,6 +18,9 @@ void pg_relay_choose_framing(pg_leg *leg)
     pg_str type = pg_headers_get(fields, PG_STR("content-type"));
     bool streaming = leg->expects_stream && leg->call.status == 200;
 
+    leg->framing = PG_LEG_BYTES;
+    if (pg_relay_has_lines(leg))
+        return;
     if (!type.ptr && streaming) {
         type = PG_STR("text/event-stream");
         pg_headers_add(fields, PG_STR("content-type"), type);
@@ -25,7 +29,6 @@ void pg_relay_choose_framing(pg_leg *leg)
                         ? pg_headers_get(fields, PG_STR("content-encoding"))
                         : PG_STR_NONE;
     type = pg_str_trim(pg_str_split(&type, ';'));
-    leg->framing = PG_LEG_BYTES;
     if (coding.len && !pg_str_ieq(coding, PG_STR("identity")))
         return;
     if (pg_str_ieq(type, PG_STR("text/event-stream")))
@@ -102,6 +105,17 @@ static bool check_for_break(pg_leg *leg, const pg_event *event, pg_str data)
     return false;
 }
 
+/* Returns whether there was output. */
+static bool read_by_rules(pg_leg *leg, pg_str text)
+{
+    pg_str id;
+    bool has_output = pg_reading_add(leg->reading, text, &leg->answer, &id);
+
+    if (id.ptr && id.len <= MAX_ANSWER_ID && !leg->answer_id)
+        leg->answer_id = pg_str_dup(id);
+    return has_output;
+}
+
 /* With `out`, the event also goes through the ledger. False if it is dropped. */
 static bool read_event(pg_leg *leg, pg_str text, pg_buf *out)
 {
@@ -110,6 +124,12 @@ static bool read_event(pg_leg *leg, pg_str text, pg_buf *out)
     pg_str data = pg_sse_data(text, &joined);
     pg_event event;
 
+    if (leg->reading) {
+        if (read_by_rules(leg, data))
+            pg_account_output(leg);
+        pg_buf_free(&joined);
+        return true;
+    }
     pg_event_read(&event, data);
     bool is_dropped = pg_relay_has_ledger(leg) && check_for_break(leg, &event, data);
     if (!is_dropped) {
@@ -232,6 +252,10 @@ static void read_document(pg_leg *leg, pg_str text)
 {
     pg_event event;
 
+    if (leg->reading) {
+        read_by_rules(leg, text);
+        return;
+    }
     pg_event_read(&event, text);
     pg_answer_add(&leg->answer, &event);
     leg->is_json = event.is_json;
@@ -264,7 +288,10 @@ static pg_str take_in_document(pg_leg *leg, pg_str data, bool last)
 
 static pg_str take_in_bytes(pg_leg *leg, pg_str data, bool last)
 {
-    pg_account_output(leg);
+    if (pg_relay_has_lines(leg))
+        pg_reading_add_lines(data, &leg->answer);
+    if (data.len || !leg->times.first_output)
+        pg_account_output(leg);
     if (leg->tail.len)
         keep_tail(leg, data);
     if (last)

@@ -30,6 +30,13 @@ void pg_relay_amend(pg_leg *leg);
 static inline bool pg_relay_has_ledger(const pg_leg *leg)
 {
     return leg->exchange && leg->exchange->ledger && leg->framing == PG_LEG_EVENTS &&
+           leg->call.status == 200 && !leg->reading;
+}
+
+/* Whether it is a stream of lines, which are passed on as bytes. */
+static inline bool pg_relay_has_lines(const pg_leg *leg)
+{
+    return leg->reading && leg->reading->streams_lines && leg->expects_stream &&
            leg->call.status == 200;
 }
 

@@ -223,6 +223,8 @@ static int l_summary(lua_State *L)
         pg_lua_set_number(L, "completion_tokens", usage.completion_tokens);
         if (usage.cached_tokens != PG_TOKENS_UNKNOWN)
             pg_lua_set_number(L, "cached_tokens", usage.cached_tokens);
+    } else if (leg->reading && answer->usage.completion_tokens != PG_TOKENS_UNKNOWN) {
+        pg_lua_set_number(L, "completion_tokens", answer->usage.completion_tokens);
     }
     pg_lua_set_number(L, "output_events", answer->output_events);
     pg_lua_set_number(L, "output_bytes", (double)answer->output_bytes);

@@ -43,7 +43,8 @@ static int l_pick(lua_State *L)
     const pg_body *body = pg_job_check(L)->exchange.request.body;
     int count = lua_gettop(L) - 1;
 
-    luaL_argcheck(L, body->indexed, 1, "this request has no JSON body");
+    if (!body->indexed)
+        return 0;
     luaL_checkstack(L, count, "too many names");
     for (int i = 0; i < count; i++)
         pg_lua_push_str(L, pg_json_doc_member(&body->doc, pg_lua_check_str(L, 2 + i), NULL));

@@ -1,5 +1,6 @@
 -- The public routes: those that are proxied, and those that the router answers itself.
 local answer = require("perigee.request.answer")
+local dialects = require("perigee.dialects")
 local failures = require("perigee.request.failures")
 local fleet = require("perigee.fleet")
 local json = require("perigee.core.json")
@@ -77,8 +78,27 @@ local routes = {
   },
 }
 
-for _, path in ipairs(openai.paths) do
-  routes[path] = { POST = pipeline.serve }
+---@param dialect perigee.Dialect
+---@return fun(s: perigee.State)
+local function proxying(dialect)
+  return dialect == openai and pipeline.serve
+    or function(s)
+      s.dialect = dialect
+      return pipeline.serve(s)
+    end
+end
+
+-- An engine's answer to it would have a length and no body.
+---@param s perigee.State
+local function refuse_head(s)
+  router.refuse(s, 405, "method_not_allowed", "HEAD is not proxied.", { allow = "GET" })
+end
+
+for path, by_method in pairs(dialects.routes) do
+  routes[path] = { HEAD = by_method.GET and refuse_head }
+  for method, dialect in pairs(by_method) do
+    routes[path][method] = proxying(dialect)
+  end
 end
 
 return routes

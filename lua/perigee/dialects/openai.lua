@@ -1,94 +1,87 @@
--- OpenAI's API: its routes, where a request keeps its text, and the shape of an error.
-local core_prompt = require("perigee.core.prompt")
+-- OpenAI's API, with the routes that vLLM adds to it. responses.lua has /v1/responses.
+local admission = require("perigee.dialects.admission")
+local dialects = require("perigee.dialects.dialect")
 local json = require("perigee.core.json")
-local tables = require("perigee.util.tables")
+local url = require("perigee.util.url")
 
-local M = { name = "openai" }
+local M = dialects.new({
+  name = "openai",
+  has_plain_errors = true,
+  generates = { ["/v1/chat/completions"] = true, ["/v1/completions"] = true },
+  takes_messages = { ["/v1/chat/completions"] = true },
+  -- An adapter is a model here, but to SGLang's own API. The template's arguments change its
+  -- output.
+  identity = { "model", "lora_path", "cache_salt", "chat_template", "chat_template_kwargs" },
+  preamble = { "tools", "functions" },
+  inputs = { "messages", "prompt", "input", "query", "documents", "text_1", "text_2" },
+  also_shape = {
+    "add_generation_prompt",
+    "add_special_tokens",
+    "continue_final_message",
+    "prompt_embeds",
+    "reasoning_effort",
+    "truncate_prompt_tokens",
+  },
 
-M.paths = {
-  "/v1/chat/completions",
-  "/v1/completions",
-  "/v1/embeddings",
-  "/v1/rerank",
-  "/rerank",
-  "/v1/score",
-  "/score",
-}
+  admit = function(s)
+    local model, stream = s.host.request.index(s)
+    if not model then
+      return admission.by_member(s, true)
+    end
+    s.original_model, s.model, s.stream = model, model, stream == true
+  end,
 
-M.generates = { ["/v1/chat/completions"] = true, ["/v1/completions"] = true }
-
-M.takes_messages = { ["/v1/chat/completions"] = true }
-
--- Where chat, completions, embeddings, rerank and score keep their input.
-local INPUTS = { "messages", "prompt", "input", "query", "documents", "text_1", "text_2" }
-
--- An adapter is a model here, but to SGLang's own API. The template's arguments change its output.
-local IDENTITY = { "model", "lora_path", "cache_salt", "chat_template", "chat_template_kwargs" }
-local PARTS = { "tools", "functions", unpack(INPUTS) }
-
-M.prompt_layout = core_prompt.layout(IDENTITY, PARTS)
--- These change a prompt's token ids too, if only by a few.
-M.shapes_prompt = tables.set_of({
-  "add_generation_prompt",
-  "add_special_tokens",
-  "continue_final_message",
-  "prompt_embeds",
-  "reasoning_effort",
-  "truncate_prompt_tokens",
+  error_body = function(status, code, message)
+    local kind = status == 429 and "rate_limit_error"
+      or status < 500 and "invalid_request_error"
+      or "server_error"
+    local template = '{"error":{"message":%s,"type":"%s","param":null,"code":%s}}'
+    return template:format(json.encode(message), kind, json.encode(code))
+  end,
 })
-for _, names in ipairs({ IDENTITY, PARTS }) do
-  for _, name in ipairs(names) do
-    M.shapes_prompt[name] = true
-  end
-end
 
----@param content any a message's
----@return string?
-local function text_of_content(content)
-  if type(content) ~= "table" then
-    return type(content) == "string" and content or nil
-  end
-  local parts = {}
-  for _, part in ipairs(content) do
-    local text = type(part) == "table" and part.text or part
-    parts[#parts + 1] = type(text) == "string" and text or nil
-  end
-  return table.concat(parts, " ")
-end
+-- Tokenizing, speech and images: routed by their model, with no prompt that an engine caches.
+local uncached =
+  { is_uncached = true, generates = {}, takes_messages = {}, admit = admission.by_member }
+local other = dialects.variant(M, uncached)
 
----@param value any
----@param texts string[]
-local function gather(value, texts)
-  if type(value) ~= "table" or value[1] == nil then
-    texts[#texts + 1] =
-      text_of_content(type(value) == "table" and (value.content or value.text) or value)
-    return
-  end
-  for _, item in ipairs(value) do
-    gather(item, texts)
-  end
-end
+local form = dialects.variant(other, {
+  admit = admission.by_form,
+  answer = {
+    { "output", "text" },
+    { "output", "delta" },
+    { "output", "choices.*.delta.content" },
+    { "prompt_tokens", "usage.prompt_tokens" },
+    { "prompt_tokens", "usage.input_tokens" },
+    { "completion_tokens", "usage.completion_tokens" },
+    { "completion_tokens", "usage.output_tokens" },
+    { "error", "error" },
+  },
+})
 
----@param get fun(name: string): any reads a top-level member of the body
----@return string
-function M.text(get)
-  local texts = {}
-  for _, name in ipairs(INPUTS) do
-    gather(get(name), texts)
-  end
-  return table.concat(texts, "\n")
-end
+local voices = dialects.variant(other, {
+  admit = function(s)
+    return admission.without_body(s, url.parameter(s.query, "model"))
+  end,
+})
 
----@param status integer
----@param code? string
----@param message string
----@return string body
-function M.error_body(status, code, message)
-  local kind = status == 429 and "rate_limit_error"
-    or status < 500 and "invalid_request_error"
-    or "server_error"
-  local template = '{"error":{"message":%s,"type":"%s","param":null,"code":%s}}'
-  return template:format(json.encode(message), kind, json.encode(code))
-end
+---@type perigee.DialectRoutes
+M.routes = {
+  ["/v1/chat/completions"] = { POST = M },
+  ["/v1/completions"] = { POST = M },
+  ["/v1/embeddings"] = { POST = M },
+  ["/v1/rerank"] = { POST = M },
+  ["/rerank"] = { POST = M },
+  ["/v1/score"] = { POST = M },
+  ["/score"] = { POST = M },
+  ["/tokenize"] = { POST = other },
+  ["/detokenize"] = { POST = other },
+  ["/v1/audio/speech"] = { POST = other },
+  ["/v1/images/generations"] = { POST = other },
+  ["/v1/audio/transcriptions"] = { POST = form },
+  ["/v1/audio/translations"] = { POST = form },
+  ["/v1/images/edits"] = { POST = form },
+  ["/v1/audio/voices"] = { GET = voices },
+}
 
 return M

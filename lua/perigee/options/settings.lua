@@ -24,6 +24,7 @@
 ---@field static_backends? string[]
 ---@field static_models? string[]
 ---@field static_model_labels? string[]
+---@field default_model? string
 ---@field engine_kind "auto"|"vllm"|"sglang"|"trtllm"|"llamacpp"|"openai"
 ---@field backend_capacity? integer
 ---@field engine_api_key? string

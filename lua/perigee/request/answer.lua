@@ -85,17 +85,20 @@ function M.fail(s, failure)
     return
   end
   s.answered, s.outcome, s.error_code = true, failure.outcome, failure.code
+  local dialect = s.dialect
   local body = failure.body
-    or failure.plain and json.encode({ error = failure.message })
-    or s.dialect.error_body(failure.status, failure.code, failure.message)
-  if s.error_type and failure.is_backends and not failure.body then
+    or failure.plain and dialect.has_plain_errors and json.encode({ error = failure.message })
+    or dialect.error_body(failure.status, failure.code, failure.message)
+  if s.error_type and dialect.has_plain_errors and failure.is_backends and not failure.body then
     body = json.set_raw(body, { "error", "type" }, json.encode(s.error_type))
   end
   if not committed then
     M.send(s, failure.status, body, failure.headers)
   elseif s.sends_events then
     -- No [DONE] follows: the SDKs raise on this event, and simpler clients miss the marker.
-    s.host.exchange.write(s, M.frame(body), true)
+    local event = dialect.error_event
+      and dialect.error_event(failure.status, failure.code, failure.message)
+    s.host.exchange.write(s, event or M.frame(body), true)
   else
     s.host.exchange.cut(s)
   end

@@ -158,6 +158,9 @@ local function take_head(s, leg, member, options)
   end
   local is_events = select(4, host.leg.poll(s, leg))
   split_answers.amend(s, leg)
+  if status == 200 and s.dialect.before_relay then
+    s.dialect.before_relay(s, leg, member)
+  end
   local committed, ended = host.exchange.progress(s)
   local fits = not committed or is_events and s.sends_events
   if not ended and (not fits or status ~= 200 and (committed or options.resumes)) then
@@ -219,7 +222,13 @@ local function pass_on(s, leg, member, options)
   local host, chain = s.host, s.chain
   if
     options == M.ATTEMPT
-    and not (chain.on_response or chain.on_chunk or s.retries or s.version.settings.debug_headers)
+    and not (
+      chain.on_response
+      or chain.on_chunk
+      or s.retries
+      or s.version.settings.debug_headers
+      or s.dialect.before_relay
+    )
   then
     split_answers.amend(s, leg)
     local relayed, complete, is_events = host.leg.forward(s, leg)

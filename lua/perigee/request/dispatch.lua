@@ -1,5 +1,7 @@
 -- Starts a leg: on a given backend, or on one that routing chooses, after the queue if need be.
 local additions = require("perigee.request.additions")
+local core_reading = require("perigee.core.reading")
+local dialects = require("perigee.dialects")
 local edits = require("perigee.request.edits")
 local failures = require("perigee.request.failures")
 local ids = require("perigee.precise.ids")
@@ -63,6 +65,10 @@ function M.start(s, member, plan)
     stage_members and stage_members .. (added or "") or added,
     s.is_role_exact
   )
+  local reading = (s.path == s.entry_path and s.dialect or dialects.for_path(s.path)).reading
+  if reading and leg and not detach and not s.version.services.host then
+    core_reading.use(s, leg, reading)
+  end
   if s.is_precise and leg and not plan.side then
     ids.count_dispatch(s, member)
   end

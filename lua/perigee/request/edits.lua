@@ -13,6 +13,8 @@ local CREDENTIAL_HEADERS = { "authorization", "x-api-key", "api-key" }
 ---@field query? string
 ---@field model string
 ---@field stream boolean
+---@field stand_in? string
+---@field put_model? function
 ---@field scope integer the one whose edits it undoes
 
 -- Call before any change.
@@ -24,6 +26,7 @@ function M.prepare(s)
     s.marks = marks
     marks[#marks + 1] =
       { path = s.path, query = s.query, model = s.model, stream = s.stream, scope = s.scope }
+    marks[#marks].stand_in, marks[#marks].put_model = s.stand_in, s.put_model
     s.host.request.mark(s)
   end
 end
@@ -45,6 +48,9 @@ function M.close(s, outer)
     local mark = table.remove(marks)
     s.host.request.undo(s)
     s.path, s.query, s.model, s.stream = mark.path, mark.query, mark.model, mark.stream
+    if mark.put_model then
+      s.stand_in, s.put_model = mark.stand_in, mark.put_model
+    end
     prompt.forget(s)
   end
 end
@@ -68,7 +74,11 @@ function M.set_raw(s, place, raw)
   end
   M.prepare(s)
   note_change(s, place)
-  s.host.request.set_raw(s, place, raw)
+  if model and s.put_model then
+    s.put_model(s, model)
+  else
+    s.host.request.set_raw(s, place, raw)
+  end
   if model then
     s.model = model
   elseif name == "stream" then
@@ -137,6 +147,10 @@ function M.set_body(s, body)
   M.prepare(s)
   prompt.forget(s)
   s.host.request.set_body(s, text)
+  if s.stand_in then
+    s.host.request.set_header(s, "content-type", "application/json")
+    s.stand_in, s.put_model = nil, nil
+  end
   local model, refusal, cause = s.host.request.index(s)
   if refusal == "syntax" then
     error("a body must be a JSON object: " .. cause, 0)

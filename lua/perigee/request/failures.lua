@@ -63,9 +63,37 @@ function M.bad_body(problem, cause, offset, coding)
   return syntax
 end
 
+M.no_default_model = invalid(
+  "missing_model",
+  "missing 'model', and the router has neither just one model nor a --default-model"
+)
+M.bad_inference_header =
+  invalid("invalid_body", "Inference-Header-Content-Length is not the length of a JSON object")
+M.unknown_response =
+  failure("rejected", 404, "not_found", "No backend is known to have a response with that id.")
+
+---@param cause string
+---@return perigee.Failure
+function M.bad_form(cause)
+  return invalid("invalid_form", "request body must be a multipart form, but " .. cause)
+end
+
+---@param path string
+---@param hint? string
+---@return perigee.Failure
+function M.no_route(path, hint)
+  return failure(
+    "rejected",
+    404,
+    "not_found",
+    ("There is no route %s%s."):format(path:sub(1, 200), hint or "")
+  )
+end
+
 M.unsplittable = invalid(
   "unsplittable",
-  "this model is served in stages, which takes one prompt and one choice in a request"
+  "this model is served in stages, which takes a chat or a completion with one prompt "
+    .. "and one choice"
 )
 
 ---@param most integer

@@ -135,6 +135,9 @@ local function route_and_relay(s)
   local failure
   for _ = 0, MAX_REROUTES do
     settle_policy(s)
+    if s.home then
+      routing.pin_to_home(s)
+    end
     if s.answered then
       return
     elseif s.is_precise then
@@ -224,13 +227,11 @@ end
 ---@param s perigee.State
 ---@return perigee.Failure?
 function M.admit(s)
-  local model, stream, cause, offset = s.host.request.index(s)
-  if not model then
-    local coding = s.host.request.header(s, "content-encoding")
-    return failures.bad_body(stream --[[@as string]], cause, offset, coding)
+  local refusal = s.dialect.admit(s)
+  if not refusal then
+    s.req = req.new(s)
   end
-  s.original_model, s.model, s.stream = model, model, stream == true
-  s.req = req.new(s)
+  return refusal
 end
 
 ---@param s perigee.State

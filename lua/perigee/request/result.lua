@@ -4,6 +4,19 @@ local prompt = require("perigee.request.prompt")
 local M = {}
 
 ---@param s perigee.State
+---@param summary perigee.core.LegSummary
+---@param input integer
+---@return integer
+local function estimate_output(s, summary, input)
+  local dialect = s.dialect
+  if s.sends_events or s.stream and dialect.streams_lines then
+    return summary.output_events -- each is about one token
+  end
+  local tokens = math.ceil(summary.output_bytes / prompt.BYTES_PER_TOKEN)
+  return math.max(tokens - (dialect.echoes_prompt and input or 0), 0)
+end
+
+---@param s perigee.State
 ---@param summary? perigee.core.LegSummary nil if no engine worked on the request
 ---@return perigee.Usage
 local function usage_of(s, summary)
@@ -14,9 +27,7 @@ local function usage_of(s, summary)
   local estimated = input == nil
   if estimated then
     input = prompt.tokens(s)
-    -- A stream's event is about one token.
-    output = s.sends_events and summary.output_events
-      or math.ceil(summary.output_bytes / prompt.BYTES_PER_TOKEN)
+    output = output or estimate_output(s, summary, input)
   end
   return {
     prompt_tokens = input,

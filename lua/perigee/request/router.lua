@@ -1,5 +1,6 @@
 -- Finds the handler for a method and a path.
 local answer = require("perigee.request.answer")
+local failures = require("perigee.request.failures")
 local suggest = require("perigee.util.suggest")
 local tables = require("perigee.util.tables")
 
@@ -45,7 +46,7 @@ function M.route(routes, s, on_refused)
     local known, below = find_loosely(routes, path)
     if not known and not routes[path] then
       local hint = suggest.hint(path, tables.sorted_keys(routes))
-      M.refuse(s, 404, "not_found", ("There is no route %s%s."):format(path:sub(1, 200), hint))
+      answer.fail(s, failures.no_route(path, hint))
       return on_refused and on_refused(s)
     end
     path, rest = known or path, below or ""
@@ -56,7 +57,8 @@ function M.route(routes, s, on_refused)
   if handler then
     return handler(s, rest)
   end
-  local allowed = table.concat(tables.sorted_keys(handlers), ", "):gsub("GET", "GET, HEAD")
+  local allowed = table.concat(tables.sorted_keys(handlers), ", ")
+  allowed = handlers.HEAD and allowed:gsub(", HEAD", "") or allowed:gsub("GET", "GET, HEAD")
   local message = ("%s takes %s, not %s."):format(path, allowed, s.method)
   M.refuse(s, 405, "method_not_allowed", message, { allow = allowed })
   return on_refused and on_refused(s)

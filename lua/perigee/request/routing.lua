@@ -177,6 +177,19 @@ function M.policy_for(s)
   return not (s.callers and s.callers[policy.name]) and policy or nil
 end
 
+-- Once the model is settled, since a backend that does not serve that cannot be returned to. A pin
+-- of a script's own stays.
+---@param s perigee.State
+function M.pin_to_home(s)
+  local pool, is_there = fleet.current.pools[s.model], false
+  for _, member in ipairs(pool and pool.members or {}) do
+    is_there = is_there or member.url == s.home
+  end
+  if (s.pinned or s.home) == s.home then
+    s.pinned = is_there and s.home or nil
+  end
+end
+
 ---@param status any
 ---@return boolean
 local function is_error_status(status)

@@ -27,7 +27,10 @@ local M = {}
 
 ---@class perigee.State: perigee.Context
 ---@field host perigee.Host
----@field dialect table
+---@field dialect perigee.Dialect
+---@field put_model? fun(s: perigee.State, model: string) if that is not the body's member
+---@field stand_in? string see perigee.request.opaque
+---@field home? string the URL of the backend that has what the request refers to
 ---@field req perigee.Request
 ---@field method string
 ---@field entry_path string

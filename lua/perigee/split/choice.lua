@@ -130,9 +130,13 @@ end
 ---@return string? role
 ---@return perigee.Failure?
 local function whole_way(s, pool, protocol)
-  if has(s, pool, "both") then
+  local dialect = s.dialect
+  local is_generation = dialect.generates[s.path] or dialect.answer and not dialect.is_uncached
+  if s.pinned and not dialect.generates[s.path] then
+    return role_at(pool, s.pinned) or "both"
+  elseif has(s, pool, "both") then
     return "both"
-  elseif not s.dialect.generates[s.path] then
+  elseif not is_generation then
     return has(s, pool, "prefill", LAST_RESORT) and "prefill" or "both"
   elseif protocol.decodes_alone and has(s, pool, "decode", LAST_RESORT) then
     return "decode"

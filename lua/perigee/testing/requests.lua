@@ -1,6 +1,7 @@
 -- Fake requests: the real `req`, over the stand-in host.
 local arguments = require("perigee.util.arguments")
 local caller = require("perigee.request.caller")
+local dialects = require("perigee.dialects")
 local json = require("perigee.core.json")
 local pipeline = require("perigee.request.pipeline")
 local system = require("perigee.core.system")
@@ -81,6 +82,7 @@ function M.new(fields, version)
     end
     s.identity = caller.identity(fields.caller or "default", labels)
   end
+  s.dialect = dialects.for_path(path)
   for name, value in pairs(fields.headers or {}) do
     s.host.request.set_header(s, name, value)
   end

@@ -9,7 +9,12 @@ local url = require("perigee.util.url")
 local M = {}
 
 -- By route. The conventions leave the others to us, which are named after their routes.
-local OPERATIONS = { ["/v1/chat/completions"] = "chat", ["/v1/completions"] = "text_completion" }
+local OPERATIONS = {
+  ["/v1/chat/completions"] = "chat",
+  ["/v1/messages"] = "chat",
+  ["/v1/responses"] = "chat",
+  ["/v1/completions"] = "text_completion",
+}
 local HARMLESS_OUTCOMES = tables.set_of({ "ok", "responded", "client_left" })
 
 ---@type table<string, { host?: string, port?: integer, kind?: string }>
@@ -193,7 +198,9 @@ end
 ---@return perigee.Span[]
 function M.of(timeline)
   local route = timeline.path:gsub("/$", "")
-  local operation = OPERATIONS[route] or route:match("[^/]*$")
+  route = route:gsub("^/v1/responses/[^/]+", "/v1/responses/{id}")
+  route = route:gsub("^/v2/models/[^/]+", "/v2/models/{name}")
+  local operation = OPERATIONS[route] or route:gsub("/{id}$", ""):match("[^/]*$")
   local spans = { request_span(timeline, route, operation) }
   for i, wait in ipairs(timeline.waits) do
     spans[#spans + 1] = place(timeline, {

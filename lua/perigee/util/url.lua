@@ -82,6 +82,22 @@ function M.unescape(part)
   end))
 end
 
+---@param bytes string
+---@return string part of a URL
+function M.escape(bytes)
+  return (bytes:gsub("[^%w._~-]", function(byte)
+    return ("%%%02X"):format(byte:byte())
+  end))
+end
+
+---@param query string?
+---@param name string of letters and underscores
+---@return string?
+function M.parameter(query, name)
+  local given = ("&" .. (query or "")):match("&" .. name .. "=([^&]*)")
+  return given and M.unescape(given)
+end
+
 -- The URL for a message, without the parts that may hold a secret.
 ---@param url string
 ---@return string

@@ -2,7 +2,6 @@
 local backends = require("perigee.options.backends")
 local health = require("perigee.fleet.health")
 local monitoring = require("perigee.health")
-local query = require("perigee.control.admin.query")
 local reply = require("perigee.control.admin.reply")
 local router = require("perigee.request.router")
 local suggest = require("perigee.util.suggest")
@@ -37,7 +36,7 @@ end
 ---@return perigee.HealthMonitor? monitor nil after a refusal
 ---@return number? wait
 local function read_request(s)
-  local given, wait = query.get(s, "url"), query.get(s, "wait")
+  local given, wait = urls.parameter(s.query, "url"), urls.parameter(s.query, "wait")
   local seconds = wait and wait:find("^[%d.]+$") and tonumber(wait) or nil
   if not given or given == "" then
     return router.refuse(s, 400, "missing_url", "Name the backend in the query, as ?url=URL.")

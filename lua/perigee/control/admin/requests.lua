@@ -1,5 +1,4 @@
 -- /admin/requests: the last requests' timelines.
-local query = require("perigee.control.admin.query")
 local reply = require("perigee.control.admin.reply")
 local router = require("perigee.request.router")
 local timelines = require("perigee.timelines")
@@ -16,7 +15,7 @@ local MAX_LIMIT = 1000
 ---@param default integer
 ---@return integer? count nil after a refusal
 local function read_count(s, name, default)
-  local given = query.get(s, name)
+  local given = url.parameter(s.query, name)
   if given and not given:find("^%d+$") then
     return router.refuse(s, 400, "invalid_" .. name, name .. " must be a whole number.")
   end
