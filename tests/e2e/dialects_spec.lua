@@ -355,7 +355,8 @@ describe("a stored response", function()
   end)
 
   it("can be read, cancelled and deleted there, from its stream's first event on", function()
-    local stream = router:begin("POST", "/v1/responses", { model = "m", input = "Hi", stream = true }):response()
+    local stream =
+      router:begin("POST", "/v1/responses", { model = "m", input = "Hi", stream = true }):response()
     local id = stream:next_event().json.response.id
     local engine = engines[id:match("resp_(%a)")]
     for _, request in ipairs({
