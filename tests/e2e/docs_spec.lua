@@ -50,6 +50,17 @@ describe("the docs", function()
     assert.equal(512, engine.calls[1].json.max_tokens)
   end)
 
+  it("have a key file, and a script that reads its tiers", function()
+    local keys = e2e.directory():write("keys.yaml", blocks("docs/access.md", "yaml")[1])
+    local scripts = e2e.directory(files_of("docs/access.md"))
+    local router =
+      e2e.router({ backends = { e2e.mock() }, scripts = scripts, args = { "--key-file", keys } })
+    local long = { messages = { { role = "user", content = ("long "):rep(2000) } } }
+    local refusal = router:chat(long, { ["x-api-key"] = "sk-trial-80d3e6a5" })
+    assert.equal("trial may not send long prompts.", refusal.json.error.message)
+    assert.equal(200, router:chat(long, { ["x-api-key"] = "sk-acme-4f1c9b27" }).status)
+  end)
+
   it("have a script that splits only long prompts", function()
     local engines = e2e.mocks(3)
     local router = e2e.router({

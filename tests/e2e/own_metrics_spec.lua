@@ -148,7 +148,7 @@ describe("the metrics of connections", function()
       args = { "--head-timeout=0.5", "--body-timeout=0.5", unpack(args) },
     })
     local post = "POST /v1/chat/completions HTTP/1.1\r\nHost: x\r\n"
-    local expected = { other = 0, overloaded = 0 }
+    local expected = { other = 0, plain_http = 0, tls_handshake = 0, overloaded = 0 }
     local function provoke(bytes)
       local code = router:raw(bytes).json.error.code
       expected[code] = (expected[code] or 0) + 1

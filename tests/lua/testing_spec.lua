@@ -36,6 +36,13 @@ describe("perigee.testing", function()
     end, "health must be")
   end)
 
+  it("fakes a caller and its labels", function()
+    local plain = testing.request({})
+    assert.same({ "anonymous", {} }, { plain.caller, plain.caller_labels })
+    local keyed = testing.request({ caller = "acme", caller_labels = { tier = "gold", rank = 1 } })
+    assert.same({ "acme", { tier = "gold", rank = "1" } }, { keyed.caller, keyed.caller_labels })
+  end)
+
   it("gives a request that works on its own, for a script that is required directly", function()
     local req = testing.request({ text = "12345678", headers = { ["X-A"] = "1" }, stream = true })
     assert.same({ "1", "12345678", 6 }, { req:header("x-a"), req:text(), req:prompt_tokens() })

@@ -37,7 +37,8 @@ describe("--api-key", function()
   it("refuses any other key", function()
     local calls = #engine.calls
     assert_refused(router:chat())
-    for _, value in ipairs({ "Bearer", "Bearer sk-", "Bearer sk-11", "Bearer SK-1", "Basic sk-1" }) do
+    local wrong = { "Bearer", "Bearer sk-", "Bearer sk-11", "Bearer SK-1", "Basic sk-1" }
+    for _, value in ipairs(wrong) do
       assert_refused(router:chat(nil, { Authorization = value }))
     end
     assert_refused(router:chat(nil, { ["x-api-key"] = "" }))
