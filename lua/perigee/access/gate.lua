@@ -1,5 +1,6 @@
 -- What a client's request passes before the public routes: CORS preflights, and its key.
 local core = require("perigee.core.access")
+local dialects = require("perigee.dialects")
 local registry = require("perigee.core.registry")
 local router = require("perigee.request.router")
 local tables = require("perigee.util.tables")
@@ -21,6 +22,7 @@ local PREFLIGHT_SECONDS = 600
 ---@param message string
 ---@param headers? table<string, string>
 local function refuse(s, status, code, message, headers)
+  s.dialect = dialects.for_path(s.path)
   router.refuse(s, status, code, message, headers)
   timeline.publish_refusal(s)
 end

@@ -112,7 +112,7 @@ return {
     default_help = "no limit",
     help = "requests in flight on each backend that has no capacity of its own" },
   { name = "engine-api-key", type = "secret", also_variable = "VLLM_API_KEY",
-    help = "the key for the router's own calls to engines; requests keep their client's" },
+    help = "the key for the router's own calls to engines, and for requests if it checks keys" },
   { name = "backend-ca-file", type = "path", placeholder = "FILE",
     help = "extra certificate authorities for https backends, in PEM" },
 

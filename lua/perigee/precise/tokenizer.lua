@@ -96,7 +96,10 @@ local function ask(s, pool, members)
   breaker(member, 0):begin(began)
   local model = member.upstream_model or s.model
   local body = '{"model":' .. json.encode(model) .. members .. "}"
-  local key = member.key and "Bearer " .. member.key or s.host.request.header(s, "authorization")
+  local key = member.key and "Bearer " .. member.key
+    or s.host.request.header(s, "authorization")
+    or s.fleet_key and "Bearer " .. s.fleet_key
+    or nil
   local timeout = s.version.settings.tokenize_timeout
   local count, problem = s.host.tokens.ask(s, model, ids.salt(s), member.handle, body, key, timeout)
   local now, fault = s.host.now(), nil

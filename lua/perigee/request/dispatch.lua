@@ -42,6 +42,8 @@ function M.start(s, member, plan)
   local stage_members = plan.complete and plan:complete(member)
   if member.key then
     edits.set_key(s, member.key)
+  elseif s.fleet_key and not s.host.request.header(s, "authorization") then
+    edits.set_header(s, "authorization", "Bearer " .. s.fleet_key)
   end
   if member.upstream_model then
     edits.set_raw(s, "model", json.encode(member.upstream_model))

@@ -64,6 +64,7 @@ local M = {}
 ---@field error_code? string of the failure that ended it
 ---@field credential? string the client's, once it has been read
 ---@field identity? string of its API key; see perigee.request.caller
+---@field fleet_key? string|false for a backend without a key, where the client's has been removed
 ---@field parent_caller? string
 ---@field caller? string
 ---@field caller_labels? table<string, string>

@@ -309,6 +309,7 @@ local function initialise(version)
     has_timeline = is_live and timelines.are_wanted(version.settings),
     counts_stages = is_live and stage_metrics.are_wanted(version.settings),
     recorder = version.settings.recorder,
+    fleet_key = version.settings.needs_key and version.settings.engine_api_key or false,
     is_precise = is_live and version.settings.precise,
     has_protocol = is_live and version.settings.disaggregation ~= nil,
     is_traced = is_live and version.settings.otel_endpoint ~= nil,

@@ -45,6 +45,30 @@ describe("--api-key", function()
     assert.equal(calls, #engine.calls)
   end)
 
+  it("refuses in the shape of the route's API", function()
+    local anthropic, tgi = router:post("/v1/messages", {}), router:post("/generate_stream", {})
+    assert.same({ 401, 401 }, { anthropic.status, tgi.status })
+    assert.same(
+      { "error", "authentication_error" },
+      { anthropic.json.type, anthropic.json.error.type }
+    )
+    contains(tgi.json.error, "The API key is missing")
+    assert.equal("validation", tgi.json.error_type)
+  end)
+
+  it("is replaced by the fleet's key, unless a script has set a credential", function()
+    local own, mock = scripted.start({
+      ["own.lua"] = [[return { on_request = function(req)
+        assert(not req:header("authorization"))
+        req:set_header("authorization", req:header("x-own"))
+      end }]],
+    }, { mocks = 1, args = { "--api-key=sk-1", "--engine-api-key=fleet" } })
+    own:chat(nil, bearer("sk-1"))
+    assert.equal("Bearer fleet", mock:next_call().headers.authorization)
+    own:chat(nil, { ["x-api-key"] = "sk-1", ["x-own"] = "Bearer own" })
+    assert.equal("Bearer own", mock:next_call().headers.authorization)
+  end)
+
   it("guards all but /health and /metrics, and not the admin port", function()
     assert.equal(200, router:get("/health").status)
     assert.equal(200, router:get("/metrics?x=1").status)
