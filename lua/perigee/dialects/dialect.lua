@@ -26,6 +26,7 @@ local M = {}
 ---@class perigee.Dialect: perigee.DialectTable
 ---@field generates table<string, true>
 ---@field takes_messages table<string, true>
+---@field routes? perigee.DialectRoutes of the one that its file returns
 ---@field prompt_layout any
 ---@field shapes_prompt table<string, true>
 ---@field reading perigee.core.Reading|false

@@ -8,7 +8,7 @@ local M = {}
 
 local CREDENTIAL_HEADERS = { "authorization", "x-api-key", "api-key" }
 
----@class perigee.Mark
+---@class perigee.EditMark
 ---@field path string
 ---@field query? string
 ---@field model string

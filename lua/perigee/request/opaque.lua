@@ -5,10 +5,6 @@ local tables = require("perigee.util.tables")
 
 local M = {}
 
-local function refuse()
-  error("this request's body is not JSON, so only its model can be changed", 0)
-end
-
 ---@param host perigee.Host
 ---@return perigee.Host
 local function wrap(host)
@@ -25,7 +21,10 @@ local function wrap(host)
   end
   for _, name in ipairs({ "set_raw", "insert_raw" }) do
     request[name] = function(s, ...)
-      return (s.stand_in and refuse or host.request[name])(s, ...)
+      if s.stand_in then
+        error("this request's body is not JSON, so only its model can be changed", 0)
+      end
+      return host.request[name](s, ...)
     end
   end
   wrapped.request = request

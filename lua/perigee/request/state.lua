@@ -75,7 +75,7 @@ local M = {}
 ---@field is_precise boolean
 ---@field asked? perigee.Asked
 ---@field inexact? string why the prompt, as it was last read, has no token ids
----@field marks? perigee.Mark[]
+---@field marks? perigee.EditMark[]
 ---@field chain perigee.Chain the scripts whose handlers run
 ---@field policy? perigee.LoadedScript the one that routes
 ---@field chosen_policy? perigee.LoadedScript by `req:set_policy`

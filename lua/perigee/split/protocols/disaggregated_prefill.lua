@@ -8,6 +8,6 @@ return {
   decodes_alone = true,
   error_types = { prefill = "prefiller_error", decode = "decoder_error" },
   run = function(attempt)
-    return attempt:read(attempt:ask("prefill", PREFILL)) and attempt:start("decode")
+    return attempt:read(attempt:ask("prefill", PREFILL)) and attempt:start("decode") or nil
   end,
 }
