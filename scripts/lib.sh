@@ -42,7 +42,7 @@ fi
 BUILD_PACKAGES=(
   gcc libc6-dev cmake ninja-build pkgconf libuv1-dev "$LUAJIT_DEV_PACKAGE" lua-cjson-dev
   node-llhttp libcurl4-openssl-dev libssl-dev libxxhash-dev libmimalloc-dev libyaml-dev libzmq3-dev
-  libmsgpack-dev
+  libmsgpack-dev libhiredis-dev
 )
 
 # What CPack needs to work out a .deb's dependencies.
@@ -61,6 +61,7 @@ package_usable() {
     libssl-dev) pkg-config --exists openssl ;;
     libxxhash-dev) pkg-config --exists libxxhash ;;
     libyaml-dev) pkg-config --exists yaml-0.1 ;;
+    libhiredis-dev) pkg-config --exists hiredis ;;
     libzmq3-dev) pkg-config --exists libzmq ;;
     libmsgpack-dev) pkg-config --exists msgpack-c || pkg-config --exists msgpack ;;
     "$LUAJIT_PACKAGE") have luajit ;;
@@ -68,7 +69,7 @@ package_usable() {
     lua-check) have luacheck ;;
     prometheus) have prometheus && have promtool ;;
     chromium) have chromium ;;
-    cmake | curl | git | openssl | python3 | nginx | haproxy | wrk | shellcheck | clang-*) have "$1" ;;
+    cmake | curl | redis-server | git | openssl | python3 | nginx | haproxy | wrk | shellcheck | clang-*) have "$1" ;;
   esac 2>/dev/null
 }
 

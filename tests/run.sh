@@ -25,7 +25,8 @@ vllm installs about 6 GB, and runs real vLLM on the CPU for five minutes or more
 END
 }
 
-TEST_PACKAGES=("$LUAJIT_PACKAGE" lua-busted lua-luv lua-cjson openssl curl prometheus iproute2)
+TEST_PACKAGES=("$LUAJIT_PACKAGE" lua-busted lua-luv lua-cjson openssl curl prometheus iproute2
+  redis-server)
 LLAMA_CPP='llama.cpp=9222=cpu*'
 SUITE_SECONDS=900
 VLLM_SECONDS=3600

@@ -4,6 +4,7 @@
 #include <pthread.h>
 
 #include "fleet/queue.h"
+#include "replica/outbox.h"
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "fleet.lua reads `load` in halves");
 _Static_assert(offsetof(pg_backend, health.state) == offsetof(pg_backend, load) + 8,
@@ -122,6 +123,9 @@ void pg_load_charge(pg_load *load, const pg_prompt *prompt, bool is_stream, bool
                                      pg_prompt_block_count(prompt), block_tokens);
     double cached = floor(matched * block_tokens);
 
+    if (pg_outbox_is_open() && prompt->blocks.len)
+        pg_outbox_add(&(pg_change){PG_CHANGE_PLACEMENT, pg_str_of(load->backend->url),
+                                   pg_buf_str(&prompt->blocks), .amount = block_tokens});
     if (prompt->uses_ids)
         cached = pg_exact_promise(&load->backend->exact, prompt->ids, cached, &load->promise);
     pg_work_charge(&load->backend->work, &load->share, prompt->tokens,
@@ -146,5 +150,27 @@ void pg_load_release(pg_load *load, double now)
     pg_work_release(&load->backend->work, &load->share, now);
     atomic_fetch_sub(&load->backend->load, load->decoding ? ONE_IN_DECODE : ONE_IN_PREFILL);
     load->backend = NULL;
+    pg_queue_nudge();
+}
+
+/* Keeps `load` and `others_load` in step, for those who read both. */
+static pthread_mutex_t others_lock = PTHREAD_MUTEX_INITIALIZER;
+
+uint64_t pg_load_own(const pg_backend *backend)
+{
+    pthread_mutex_lock(&others_lock);
+    uint64_t own = backend->load - backend->others_load;
+    pthread_mutex_unlock(&others_lock);
+    return own;
+}
+
+void pg_load_set_others(pg_backend *backend, uint32_t in_prefill, uint32_t in_decode)
+{
+    uint64_t others = in_prefill * ONE_IN_PREFILL + in_decode * ONE_IN_DECODE;
+
+    pthread_mutex_lock(&others_lock);
+    backend->load += others - backend->others_load;
+    backend->others_load = others;
+    pthread_mutex_unlock(&others_lock);
     pg_queue_nudge();
 }

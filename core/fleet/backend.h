@@ -26,6 +26,7 @@ typedef struct {
     pg_health health;
     pg_work work;
     pg_prefix_cache cache;
+    uint64_t others_load; /* the part of `load` that is other replicas' */
     _Atomic uint64_t finished;
     atomic_int refs;
     pg_link link;
@@ -88,3 +89,9 @@ void pg_load_begin_decode(pg_load *load, bool is_stream, double now);
 
 /* Safe to repeat. */
 void pg_load_release(pg_load *load, double now);
+
+/* `load`, without the other replicas' part. */
+uint64_t pg_load_own(const pg_backend *backend);
+
+/* Replaces that part. */
+void pg_load_set_others(pg_backend *backend, uint32_t in_prefill, uint32_t in_decode);

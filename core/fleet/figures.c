@@ -35,7 +35,8 @@ const char *const pg_figure_names[PG_NAMED_FIGURES] = {
 double pg_figure_read(pg_backend *backend, int figure)
 {
     double now = pg_clock_monotonic();
-    uint64_t load = atomic_load_explicit(&backend->load, memory_order_relaxed);
+    /* Dashboards sum these over the replicas, so each gives its own. */
+    uint64_t load = figure >= IN_PREFILL && figure <= INFLIGHT ? pg_load_own(backend) : 0;
 
     switch (figure) {
     case QPS:
@@ -53,7 +54,7 @@ double pg_figure_read(pg_backend *backend, int figure)
     case SWAPPED: /* the router never takes a request off an engine */
         return 0;
     case PENDING_TOKENS:
-        return backend->work.pending;
+        return pg_work_own(&backend->work).pending;
     case INDEXED_TOKENS:
         return pg_prefix_tokens(&backend->cache);
     case HEALTHY:

@@ -3,6 +3,7 @@
 #include <pthread.h>
 
 #include "fleet/figures.h"
+#include "replica/outbox.h"
 
 /* vLLM's buckets, so that its dashboards' queries carry over, and then production-stack's. */
 static const double first_token[] = {0.001, 0.005, 0.01, 0.02, 0.04, 0.06, 0.08, 0.1,
@@ -161,6 +162,9 @@ void pg_meter_learn(pg_meter *meter, const pg_work_share *share, double text_byt
 {
     pg_scale_learn(meter->scale, text_bytes, prompt_tokens);
     pg_prefix_add_output(&meter->backend->cache, (uint64_t)PG_MAX(output_tokens, 0));
+    if (pg_outbox_is_open() && output_tokens > 0)
+        pg_outbox_add(&(pg_change){PG_CHANGE_OUTPUT, pg_str_of(meter->backend->url),
+                                   .amount = output_tokens});
     if (!share->is_stream)
         pg_work_learn_from_whole(&meter->backend->work, share, PG_MAX(output_tokens, 0), now);
 }

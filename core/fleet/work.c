@@ -82,6 +82,14 @@ void pg_work_charge(pg_work *work, pg_work_share *share, double tokens, double u
     pthread_mutex_unlock(&work->lock);
 }
 
+static void limit_wait_to_pending(pg_work *work, double now)
+{
+    double latest = now + get(&work->pending) / rate_of(work);
+
+    set(&work->busy_until, PG_MIN(get(&work->busy_until), latest));
+    work->unwatched_until = PG_MIN(work->unwatched_until, latest);
+}
+
 static void end_pending(pg_work *work, pg_work_share *share, double now)
 {
     share->is_pending = false;
@@ -92,9 +100,7 @@ static void end_pending(pg_work *work, pg_work_share *share, double now)
             add(&work->watched, -share->uncached);
         set(&work->watched, fmin(get(&work->watched), work->streamed));
     }
-    double latest = now + get(&work->pending) / rate_of(work);
-    set(&work->busy_until, PG_MIN(get(&work->busy_until), latest));
-    work->unwatched_until = PG_MIN(work->unwatched_until, latest);
+    limit_wait_to_pending(work, now);
 }
 
 /* The time since the backend could begin is that for the tokens and, if it was idle, a fixed cost:
@@ -159,5 +165,31 @@ void pg_work_learn_from_whole(pg_work *work, const pg_work_share *share, double 
         if (slope)
             set(&work->rate, 1 / slope);
     }
+    pthread_mutex_unlock(&work->lock);
+}
+
+pg_work_tokens pg_work_own(pg_work *work)
+{
+    pthread_mutex_lock(&work->lock);
+    pg_work_tokens own = {get(&work->pending) - work->others.pending,
+                          get(&work->active) - work->others.active, work->sent - work->others.sent};
+    pthread_mutex_unlock(&work->lock);
+    return own;
+}
+
+void pg_work_set_others(pg_work *work, pg_work_tokens others, double now)
+{
+    double unread = fmin(others.sent, others.pending);
+
+    pthread_mutex_lock(&work->lock);
+    add(&work->pending, others.pending - work->others.pending);
+    add(&work->active, others.active - work->others.active);
+    work->sent += unread;
+    work->others = (pg_work_tokens){others.pending, others.active, work->others.sent + unread};
+    if (unread > 0) {
+        work->unwatched_until = now + wait_at(work, now) + unread / rate_of(work);
+        set(&work->busy_until, work->unwatched_until);
+    }
+    limit_wait_to_pending(work, now);
     pthread_mutex_unlock(&work->lock);
 }

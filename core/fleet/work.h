@@ -7,6 +7,11 @@
 
 #include "stats/fit.h"
 
+/* As in pg_work. */
+typedef struct {
+    double pending, active, sent;
+} pg_work_tokens;
+
 typedef struct {
     /* fleet/member.lua reads these six, without the lock. */
     _Atomic double pending;    /* uncached tokens of requests that have had no output */
@@ -23,6 +28,7 @@ typedef struct {
     double unwatched_until; /* as `busy_until`, for the last request that was no stream */
     double last_first_token;
     pg_fit streams, wholes;
+    pg_work_tokens others; /* the part that other replicas have sent */
 } pg_work;
 
 /* One request's part in it. */
@@ -49,3 +55,10 @@ void pg_work_release(pg_work *work, pg_work_share *share, double now);
 /* A request that was no stream has had its whole answer. */
 void pg_work_learn_from_whole(pg_work *work, const pg_work_share *share, double output_tokens,
                               double now);
+
+/* Without the other replicas' part. */
+pg_work_tokens pg_work_own(pg_work *work);
+
+/* Replaces that part, whose `sent` is what is new since the last call. It counts as requests that
+ * cannot be watched. */
+void pg_work_set_others(pg_work *work, pg_work_tokens others, double now);

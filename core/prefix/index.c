@@ -32,6 +32,7 @@ typedef struct {
 typedef struct run {
     struct run *next; /* in its bucket */
     uint32_t start, first_hash;
+    uint32_t before; /* the hash that leads to it, for pg_prefix_list */
     uint32_t length;
     uint32_t holder_count, holder_capacity;
     bool has_forks;
@@ -98,11 +99,13 @@ static void extend(run *grown, const uint32_t *hashes, uint32_t count)
     memcpy(grown->hashes + grown->length - count, hashes, count * sizeof *hashes);
 }
 
+/* `hashes` points into the whole chain, or into the run that leads to this one. */
 static run *new_run(uint32_t start, const uint32_t *hashes, uint32_t count, pg_link *newer)
 {
     run *made = resize(NULL, 0, sizeof *made);
 
     *made = (run){.next = *bucket_of(hashes[0]), .start = start, .first_hash = hashes[0]};
+    made->before = start ? hashes[-1] : 0;
     *bucket_of(hashes[0]) = made;
     extend(made, hashes, count);
     pg_list_append(newer, &made->age);
@@ -383,6 +386,21 @@ void pg_prefix_resize(pg_prefix_cache *cache, double capacity)
     pthread_mutex_lock(&lock);
     cache->capacity = capacity;
     fit_capacity(cache);
+    pthread_mutex_unlock(&lock);
+}
+
+void pg_prefix_list(const pg_prefix_cache *cache, pg_buf *out)
+{
+    pthread_mutex_lock(&lock);
+    for (pg_link *link = cache->holdings.next; link != &cache->holdings; link = link->next) {
+        const holding *held = PG_OWNER(link, holding, age);
+        if (!held->run)
+            continue;
+        pg_prefix_part part = {held->run->start, held->run->holders[held->place].length,
+                               held->run->before, (float)held->tokens};
+        pg_buf_add(out, (pg_str){(const char *)&part, sizeof part});
+        pg_buf_add(out, (pg_str){(const char *)held->run->hashes, part.length * sizeof(uint32_t)});
+    }
     pthread_mutex_unlock(&lock);
 }
 

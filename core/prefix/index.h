@@ -3,6 +3,7 @@
 
 #include <stdatomic.h>
 
+#include "util/buf.h"
 #include "util/list.h"
 
 /* The index's picture of one backend's cache. */
@@ -35,6 +36,17 @@ static inline void pg_prefix_add_output(pg_prefix_cache *cache, uint64_t tokens)
 {
     atomic_fetch_add_explicit(&cache->output, tokens, memory_order_relaxed);
 }
+
+/* Blocks in a row that a cache has. */
+typedef struct {
+    uint32_t start, length;
+    uint32_t before; /* the hash of the block before `start` */
+    float tokens;
+} pg_prefix_part;
+
+/* Adds each of the cache's parts to `out`, followed by its hashes: the least recently used first.
+ */
+void pg_prefix_list(const pg_prefix_cache *cache, pg_buf *out);
 
 size_t pg_prefix_bytes(void);
 double pg_prefix_tokens(const pg_prefix_cache *cache);

@@ -21,11 +21,25 @@ typedef struct {
 } reader;
 
 /* Keeps recorded hashes from being looked up, and clients from choosing the index's buckets. */
-static uint64_t secret;
+static _Atomic uint64_t secret;
 
 static void choose_secret(void)
 {
     secret = pg_random();
+}
+
+uint64_t pg_prompt_secret(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+    pthread_once(&once, choose_secret);
+    return atomic_load_explicit(&secret, memory_order_relaxed);
+}
+
+void pg_prompt_set_secret(uint64_t agreed)
+{
+    pg_prompt_secret(); /* or the first use would replace it */
+    secret = agreed;
 }
 
 static pg_str content_of(pg_str string)
@@ -170,11 +184,9 @@ static void read_value(reader *in, pg_str value, int depth)
 void pg_prompt_read(pg_prompt *prompt, const pg_str *identity, size_t identity_count,
                     const pg_str *parts, size_t part_count)
 {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
     reader in;
+    uint64_t seed = pg_prompt_secret();
 
-    pthread_once(&once, choose_secret);
-    uint64_t seed = secret;
     for (size_t i = 0; i < identity_count; i++)
         seed = pg_chain_mix(identity[i].len ? pg_fingerprint_of(identity[i]).hash : 0, seed);
     pg_buf_clear(&prompt->blocks);

@@ -34,6 +34,10 @@ static inline void pg_prompt_drop_ids(pg_prompt *prompt)
 void pg_prompt_read(pg_prompt *prompt, const pg_str *identity, size_t identity_count,
                     const pg_str *parts, size_t part_count);
 
+/* Seeds every hash. It is random, until replicas agree on one. */
+uint64_t pg_prompt_secret(void);
+void pg_prompt_set_secret(uint64_t agreed);
+
 void pg_prompt_estimate(pg_prompt *prompt, double tokens_per_byte);
 
 static inline const uint32_t *pg_prompt_blocks(const pg_prompt *prompt)

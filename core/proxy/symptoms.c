@@ -43,7 +43,7 @@ void pg_symptoms_note(const pg_leg *leg)
         .reason = leg->reason,
         .cause = leg->cause,
         .started = leg->times.started,
-        .still_decoding = (uint32_t)(backend->load >> 32),
+        .still_decoding = (uint32_t)(pg_load_own(backend) >> 32),
     };
     /* A 503 is "busy", but also what an engine says while it loads, or once its core has died. */
     if ((leg->cause && read_sign(leg, &symptom.sign)) || leg->call.status >= 500)

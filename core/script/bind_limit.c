@@ -2,7 +2,7 @@
 #include <pthread.h>
 
 #include "script/arguments.h"
-#include "store/limiter.h"
+#include "script/lua_stores.h"
 #include "util/clock.h"
 
 #define DEFAULT_MAX_BUCKETS 262144
@@ -15,6 +15,14 @@ static pg_limiter *limiter, *shadow_limiter;
 static void make_limiter(void)
 {
     limiter = pg_limiter_new(DEFAULT_MAX_BUCKETS);
+}
+
+pg_limiter *pg_lua_limiter(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+    pthread_once(&once, make_limiter);
+    return limiter;
 }
 
 static void make_shadow_limiter(void)
@@ -79,10 +87,7 @@ static int l_for_shadow(lua_State *L)
 
 int pg_open_limit(lua_State *L)
 {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-
-    pthread_once(&once, make_limiter);
-    pg_lua_module_of(L, functions, limiter);
+    pg_lua_module_of(L, functions, pg_lua_limiter());
     lua_pushcfunction(L, l_for_shadow);
     lua_setfield(L, -2, "for_shadow");
     return 1;

@@ -3,7 +3,7 @@
 #include <pthread.h>
 
 #include "script/arguments.h"
-#include "store/dict.h"
+#include "script/lua_stores.h"
 #include "util/clock.h"
 
 #define DEFAULT_MAX_BYTES (64 * PG_MIB)
@@ -15,6 +15,14 @@ static pg_dict *dict, *shadow_dict;
 static void make_dict(void)
 {
     dict = pg_dict_new(DEFAULT_MAX_BYTES);
+}
+
+pg_dict *pg_lua_dict(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+    pthread_once(&once, make_dict);
+    return dict;
 }
 
 static void make_shadow_dict(void)
@@ -130,10 +138,7 @@ static int l_for_shadow(lua_State *L)
 
 int pg_open_shared(lua_State *L)
 {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-
-    pthread_once(&once, make_dict);
-    pg_lua_module_of(L, functions, dict);
+    pg_lua_module_of(L, functions, pg_lua_dict());
     lua_pushcfunction(L, l_for_shadow);
     lua_setfield(L, -2, "for_shadow");
     return 1;

@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-#include "store/table.h"
+#include "util/clock.h"
 #include "util/list.h"
 
 /* What malloc and the shard's two arrays spend on an entry, on average. */
@@ -11,14 +11,20 @@
  * them than those calls can have added. */
 #define CALLS_PER_SWEEP 16
 #define ENTRIES_PER_SWEEP 64
+#define MAX_PIN_BYTES 65536
+/* A write counts as this much later than the one it replaces, whatever the replicas' clocks say. */
+#define WRITE_STEP_SECONDS 1e-5
+/* So that a replica which missed a pin's removal does not bring it back. */
+#define TOMBSTONE_SECONDS 3600
 
 typedef struct {
     pg_entry entry;
     pg_link by_use;
     double last_use;
+    double written_at; /* Unix time, for a pin */
     double number;
     size_t text_len;
-    pg_dict_type type;
+    pg_dict_type type; /* nil for a pin that was removed */
     char text[];
 } item;
 
@@ -35,6 +41,7 @@ struct pg_dict {
     usage usages[PG_SHARD_COUNT];
     atomic_size_t used_bytes;
     atomic_size_t max_bytes;
+    atomic_bool is_shared;
 };
 
 static size_t cost(size_t key_len, size_t text_len)
@@ -146,21 +153,54 @@ static void end_call(pg_dict *dict, const pg_key *key, double now)
     evict_excess(dict, now);
 }
 
-/* Gives the key a value in place of `old`, which may be NULL. */
-static pg_dict_status put(pg_dict *dict, const pg_key *key, item *old, pg_dict_value value,
-                          double ttl, double now)
+static bool is_pin(const pg_dict *dict, pg_str key, size_t text_len)
 {
+    return dict->is_shared && key.len + text_len <= MAX_PIN_BYTES &&
+           (pg_str_starts(key, PG_STR("pin:")) || pg_str_starts(key, PG_STR("adaptive:")) ||
+            pg_str_starts(key, PG_STR("response:")));
+}
+
+static pg_change change_of(const item *pin, double now)
+{
+    return (pg_change){PG_CHANGE_PIN,
+                       pin->entry.key,
+                       {pin->text, pin->text_len},
+                       pin->type,
+                       .amount = pin->number,
+                       .written_at = pin->written_at,
+                       .ttl = pin->entry.deadline - now};
+}
+
+static void announce(const item *pin, double now)
+{
+    pg_change change = change_of(pin, now);
+
+    if (pg_outbox_is_open())
+        pg_outbox_add(&change);
+}
+
+static double time_of_write(const item *old)
+{
+    return fmax(pg_clock_wall(), old ? old->written_at + WRITE_STEP_SECONDS : 0);
+}
+
+/* Gives the key a value in place of `old`, which may be NULL. `written_at` is 0 but for a pin. */
+static pg_dict_status replace(pg_dict *dict, const pg_key *key, item *old, pg_dict_value value,
+                              double ttl, double written_at, double now)
+{
+    bool is_kept = value.type != PG_DICT_NIL || written_at;
     pg_shard *shard = &dict->table.shards[key->shard];
     size_t text_len = value.type == PG_DICT_STRING ? value.text.len : 0;
     size_t bytes = cost(key->text.len, text_len);
 
-    if (value.type != PG_DICT_NIL) {
+    if (is_kept) {
         if (bytes > dict->max_bytes)
             return PG_DICT_TOO_LARGE;
         item *added = (item *)pg_shard_add(shard, key, sizeof(item) + text_len, now + ttl);
         if (!added)
             return PG_DICT_NO_MEMORY;
         added->type = value.type;
+        added->written_at = written_at;
         added->number = value.number;
         added->text_len = text_len;
         if (text_len)
@@ -170,9 +210,22 @@ static pg_dict_status put(pg_dict *dict, const pg_key *key, item *old, pg_dict_v
     /* Before the new bytes count, or another thread would evict to make room for both. */
     if (old)
         drop(dict, key->shard, old);
-    if (value.type != PG_DICT_NIL)
+    if (is_kept)
         dict->used_bytes += bytes;
     return PG_DICT_OK;
+}
+
+/* A write of this replica's own. */
+static pg_dict_status put(pg_dict *dict, const pg_key *key, item *old, pg_dict_value value,
+                          double ttl, double now)
+{
+    if (!is_pin(dict, key->text, value.type == PG_DICT_STRING ? value.text.len : 0))
+        return replace(dict, key, old, value, ttl, 0, now);
+    ttl = value.type == PG_DICT_NIL ? TOMBSTONE_SECONDS : ttl;
+    pg_dict_status status = replace(dict, key, old, value, ttl, time_of_write(old), now);
+    if (status == PG_DICT_OK)
+        announce((item *)pg_shard_find(&dict->table.shards[key->shard], key), now);
+    return status;
 }
 
 pg_dict *pg_dict_new(size_t max_bytes)
@@ -230,9 +283,10 @@ pg_dict_status pg_dict_add(pg_dict *dict, pg_str key, pg_dict_value value, doubl
 {
     pg_key place = pg_table_key(&dict->table, key);
     pg_dict_status status = PG_DICT_PRESENT;
+    item *found = begin_call(dict, &place, now);
 
-    if (!begin_call(dict, &place, now))
-        status = put(dict, &place, NULL, value, ttl, now);
+    if (!found || found->type == PG_DICT_NIL)
+        status = put(dict, &place, found, value, ttl, now);
     end_call(dict, &place, now);
     return status;
 }
@@ -243,15 +297,56 @@ pg_dict_status pg_dict_incr(pg_dict *dict, pg_str key, double *number, double tt
     pg_dict_status status = PG_DICT_OK;
     item *found = begin_call(dict, &place, now);
 
-    if (!found) {
+    if (!found || found->type == PG_DICT_NIL) {
         pg_dict_value first = {.type = PG_DICT_NUMBER, .number = *number};
-        status = put(dict, &place, NULL, first, ttl, now);
+        status = put(dict, &place, found, first, ttl, now);
     } else if (found->type == PG_DICT_NUMBER) {
         found->number += *number;
         *number = found->number;
+        if (found->written_at) {
+            found->written_at = time_of_write(found);
+            announce(found, now);
+        }
     } else {
         status = PG_DICT_NOT_A_NUMBER;
     }
     end_call(dict, &place, now);
     return status;
+}
+
+void pg_dict_share(pg_dict *dict)
+{
+    dict->is_shared = true;
+}
+
+void pg_dict_apply(pg_dict *dict, const pg_change *change, double now)
+{
+    if (!is_pin(dict, change->key, change->bytes.len) || change->type > PG_DICT_STRING ||
+        !(change->ttl > 0 && change->written_at > 0))
+        return;
+    pg_key place = pg_table_key(&dict->table, change->key);
+    pg_dict_value value = {(pg_dict_type)change->type, change->amount, change->bytes};
+    item *found = begin_call(dict, &place, now);
+    if (!found || found->written_at < change->written_at)
+        replace(dict, &place, found, value, change->ttl, change->written_at, now);
+    end_call(dict, &place, now);
+}
+
+typedef struct {
+    pg_buf *batch;
+    double now;
+} listing;
+
+static void list_pin(const pg_entry *entry, void *context)
+{
+    const listing *list = context;
+    pg_change change = change_of((const item *)entry, list->now);
+
+    if (change.written_at && change.ttl > 0)
+        pg_change_write(list->batch, &change);
+}
+
+bool pg_dict_list(pg_dict *dict, pg_table_cursor *cursor, pg_buf *batch, double now)
+{
+    return pg_table_walk(&dict->table, cursor, list_pin, &(listing){batch, now});
 }

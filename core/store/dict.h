@@ -4,7 +4,8 @@
  * dictionary is full, expired entries go first, then the least recently used. */
 #pragma once
 
-#include "util/buf.h"
+#include "replica/outbox.h"
+#include "store/table.h"
 
 typedef struct pg_dict pg_dict;
 
@@ -45,3 +46,13 @@ pg_dict_status pg_dict_add(pg_dict *dict, pg_str key, pg_dict_value value, doubl
 /* Adds `*number` to the key's value, and stores the sum in both. An absent key starts from 0 and
  * gets `ttl`. Allocates nothing for a key that exists. */
 pg_dict_status pg_dict_incr(pg_dict *dict, pg_str key, double *number, double ttl, double now);
+
+/* From now on, writes to pins go to the outbox while that is open. A pin is an entry of up to
+ * 64 KiB whose key begins with "pin:", "adaptive:" or "response:". */
+void pg_dict_share(pg_dict *dict);
+
+/* Takes on another replica's write to a pin, unless the one here is later. */
+void pg_dict_apply(pg_dict *dict, const pg_change *change, double now);
+
+/* Adds the next few pins to `batch`, as changes. False if there were no more. */
+bool pg_dict_list(pg_dict *dict, pg_table_cursor *cursor, pg_buf *batch, double now);

@@ -3,7 +3,6 @@
 #include <float.h>
 #include <math.h>
 
-#include "store/table.h"
 #include "util/hash.h"
 
 #define MAX_PLAIN_KEY 128
@@ -24,6 +23,7 @@ struct pg_limiter {
     pg_table table;
     atomic_size_t bucket_count;
     atomic_size_t max_buckets;
+    atomic_bool is_shared;
 };
 
 /* One call's work on one key, under the lock of its shard. */
@@ -83,11 +83,12 @@ static void make_room(pg_limiter *limiter, double now)
     }
 }
 
-static void open_account(account *a, pg_limiter *limiter, pg_str key, double rate, double now)
+/* For a key that is shortened already. */
+static void open_stored(account *a, pg_limiter *limiter, pg_str key, double rate, double now)
 {
     make_room(limiter, now);
     a->limiter = limiter;
-    a->key = pg_table_key(&limiter->table, shorten(key, a->shortened));
+    a->key = pg_table_key(&limiter->table, key);
     a->shard = &limiter->table.shards[a->key.shard];
     a->spent = 0;
     a->rate = rate;
@@ -104,6 +105,19 @@ static void open_account(account *a, pg_limiter *limiter, pg_str key, double rat
     double past_rate = stored->rate < 0 ? fmax(rate, 0) : stored->rate;
     if (stored->entry.deadline > a->now)
         a->spent = fmax(stored->spent - (a->now - stored->as_of) * past_rate, 0);
+}
+
+static void open_account(account *a, pg_limiter *limiter, pg_str key, double rate, double now)
+{
+    open_stored(a, limiter, shorten(key, a->shortened), rate, now);
+}
+
+static void spend(account *a, double amount)
+{
+    a->spent += amount;
+    if (pg_outbox_is_open() && a->limiter->is_shared && amount != 0)
+        pg_outbox_add(
+            &(pg_change){PG_CHANGE_TAKEN, a->key.text, .amount = amount, .rate = a->rate});
 }
 
 static bool add_bucket(account *a, double full_at)
@@ -180,7 +194,7 @@ pg_limiter_result pg_limiter_take(pg_limiter *limiter, pg_str key, double amount
     double rounding = 4 * DBL_EPSILON * (burst + rate * fabs(a.now));
 
     if (amount <= burst && lacking <= rounding) {
-        a.spent += amount;
+        spend(&a, amount);
         result = (pg_limiter_result){PG_LIMITER_GRANTED, .remaining = fmax(burst - a.spent, 0)};
     } else if (amount <= burst && rate > 0) {
         result.retry_after = lacking / rate;
@@ -196,6 +210,45 @@ bool pg_limiter_refund(pg_limiter *limiter, pg_str key, double amount, double ra
     account a;
 
     open_account(&a, limiter, key, rate, now);
-    a.spent -= amount;
+    spend(&a, -amount);
     return close_account(&a);
+}
+
+void pg_limiter_share(pg_limiter *limiter)
+{
+    limiter->is_shared = true;
+}
+
+void pg_limiter_apply(pg_limiter *limiter, const pg_change *change, double now)
+{
+    account a;
+
+    if (change->key.len > sizeof a.shortened || !isfinite(change->amount) ||
+        !isfinite(change->rate))
+        return;
+    open_stored(&a, limiter, change->key, change->rate, now);
+    a.spent =
+        change->kind == PG_CHANGE_BUCKET ? fmax(a.spent, change->amount) : a.spent + change->amount;
+    close_account(&a);
+}
+
+typedef struct {
+    pg_buf *batch;
+    double now;
+} listing;
+
+static void list_bucket(const pg_entry *entry, void *context)
+{
+    const bucket *stored = (const bucket *)entry;
+    const listing *list = context;
+    double spent = stored->spent - fmax(list->now - stored->as_of, 0) * fmax(stored->rate, 0);
+
+    if (entry->deadline > list->now)
+        pg_change_write(list->batch, &(pg_change){PG_CHANGE_BUCKET, entry->key, .amount = spent,
+                                                  .rate = stored->rate});
+}
+
+bool pg_limiter_list(pg_limiter *limiter, pg_table_cursor *cursor, pg_buf *batch, double now)
+{
+    return pg_table_walk(&limiter->table, cursor, list_bucket, &(listing){batch, now});
 }

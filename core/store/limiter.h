@@ -4,7 +4,8 @@
  * are finite, and times are seconds on the caller's clock. */
 #pragma once
 
-#include "util/str.h"
+#include "replica/outbox.h"
+#include "store/table.h"
 
 /* For a refund by a caller that does not know the bucket's rate. */
 #define PG_LIMITER_UNKNOWN_RATE (-1.0)
@@ -38,3 +39,12 @@ pg_limiter_result pg_limiter_take(pg_limiter *limiter, pg_str key, double amount
  * bucket is gone and `rate` is unknown, that charge waits an hour for a take to supply the rate.
  * False if there was no room to record a charge. */
 bool pg_limiter_refund(pg_limiter *limiter, pg_str key, double amount, double rate, double now);
+
+/* From now on, what is taken and refunded goes to the outbox while that is open. */
+void pg_limiter_share(pg_limiter *limiter);
+
+/* Another replica's takes count here too, even into debt. Of two whole buckets the emptier wins. */
+void pg_limiter_apply(pg_limiter *limiter, const pg_change *change, double now);
+
+/* Adds the next few buckets to `batch`, as changes. False if there were no more. */
+bool pg_limiter_list(pg_limiter *limiter, pg_table_cursor *cursor, pg_buf *batch, double now);

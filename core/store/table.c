@@ -161,3 +161,27 @@ void pg_shard_set_deadline(pg_shard *shard, pg_entry *entry, double deadline)
     sift(shard, entry, entry->position);
     publish_deadline(shard);
 }
+
+bool pg_table_walk(pg_table *table, pg_table_cursor *cursor,
+                   void (*visit)(const pg_entry *entry, void *context), void *context)
+{
+    const size_t slots_per_call = 16;
+
+    if (cursor->shard == PG_SHARD_COUNT)
+        return false;
+    pg_shard *shard = &table->shards[cursor->shard];
+    pthread_mutex_lock(&shard->lock);
+    /* Growing moves entries only to later slots, but shrinking to earlier ones. */
+    if (shard->capacity < cursor->capacity)
+        cursor->slot = 0;
+    cursor->capacity = shard->capacity;
+    size_t end = PG_MIN(cursor->slot + slots_per_call, shard->capacity);
+    for (; cursor->slot < end; cursor->slot++) {
+        for (const pg_entry *entry = shard->slots[cursor->slot]; entry; entry = entry->next)
+            visit(entry, context);
+    }
+    if (end == shard->capacity)
+        *cursor = (pg_table_cursor){.shard = cursor->shard + 1};
+    pthread_mutex_unlock(&shard->lock);
+    return true;
+}

@@ -55,6 +55,16 @@ static inline double pg_shard_next_deadline(const pg_shard *shard)
     return atomic_load_explicit(&shard->next_deadline, memory_order_relaxed);
 }
 
+/* All zeroes is the start of a table. */
+typedef struct {
+    size_t shard, slot, capacity;
+} pg_table_cursor;
+
+/* Visits the next few entries, under their shard's lock. False if the walk was over. An entry that
+ * is there all along is visited at least once. */
+bool pg_table_walk(pg_table *table, pg_table_cursor *cursor,
+                   void (*visit)(const pg_entry *entry, void *context), void *context);
+
 /* The rest need the shard's lock. */
 
 pg_entry *pg_shard_find(const pg_shard *shard, const pg_key *key);

@@ -17,6 +17,7 @@ local precise = require("perigee.precise")
 local recording = require("perigee.export.recording")
 local releases = require("perigee.control.releases")
 local reload = require("perigee.control.reload")
+local replicas = require("perigee.replicas")
 local roles = require("perigee.split.roles")
 local scraping = require("perigee.scraping")
 local server = require("perigee.core.server")
@@ -94,6 +95,7 @@ local function start(settings)
   end
   local metaserver_sockets, problem = open_metaserver(settings)
   problem = problem or configure(settings) or access.start(settings) or recording.start(settings)
+  problem = problem or replicas.start(settings)
   if problem or not metaserver_sockets then
     return problem
   end
@@ -185,6 +187,7 @@ function M.main(args)
     shutdown.drain(settings, first_signal)
   end
   workers.stop()
+  replicas.stop()
   recording.stop()
   export.stop()
   return exit_status

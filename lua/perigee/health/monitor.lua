@@ -6,6 +6,7 @@ local health = require("perigee.fleet.health")
 local members = require("perigee.fleet.member")
 local probe = require("perigee.health.probe")
 local registry = require("perigee.core.registry")
+local replica = require("perigee.core.replica")
 local server = require("perigee.core.server")
 local system = require("perigee.core.system")
 local task = require("perigee.core.task")
@@ -84,7 +85,8 @@ end
 
 ---@return integer
 function Monitor:inflight()
-  return self.load[0] + self.load[1]
+  local in_prefill, in_decode = replica.own_load(self.handle) -- no other replica's can be moved
+  return in_prefill + in_decode
 end
 
 -- Each of its requests goes on where it is, unless another backend takes it.

@@ -3,6 +3,7 @@
 --   build/perigee lua lua/perigee/options/generate.lua
 local backends = require("perigee.options.backends")
 local cpus = require("perigee.options.cpus")
+local redis = require("perigee.options.redis")
 local split = require("perigee.options.split")
 local url = require("perigee.util.url")
 
@@ -176,6 +177,14 @@ return {
     help = "MiB for perigee.shared" },
   { name = "script-trusted", type = "switch",
     help = "run scripts compiled, without the sandbox or the CPU and memory limits" },
+
+  { section = "Replicas",
+    name = "redis-url", type = "secret", placeholder = "URL", check = redis.check,
+    help = "share limits, pins, load and prefixes: redis[s]://[[USER]:PASSWORD@]HOST[:PORT][/DB]" },
+  { name = "redis-namespace", type = "string", placeholder = "NAME", default = "perigee",
+    help = "replicas share only with those of the same name" },
+  { name = "redis-interval", type = "time", default = 0.02, above = 0, max = "250ms",
+    help = "the pause between a replica's exchanges with Redis" },
 
   { section = "Disaggregation",
     name = "disaggregation", type = "choice", placeholder = "PROTOCOL", choices = split.PROTOCOLS,

@@ -56,6 +56,9 @@
 ---@field script_memory_mb integer
 ---@field shared_memory_mb integer
 ---@field script_trusted boolean
+---@field redis_url? string
+---@field redis_namespace string
+---@field redis_interval number
 ---@field disaggregation? string
 ---@field static_roles? string[]
 ---@field role_label string

@@ -5,6 +5,7 @@ local dashboard = require("perigee.control.admin.dashboard")
 local draining = require("perigee.control.admin.draining")
 local node = require("perigee.node")
 local reload = require("perigee.control.reload")
+local replicas = require("perigee.replicas")
 local reply = require("perigee.control.admin.reply")
 local requests = require("perigee.control.admin.requests")
 local router = require("perigee.request.router")
@@ -29,6 +30,7 @@ local ROUTES = {
   ["/admin/backends/drain"] = { POST = draining.drain },
   ["/admin/backends/evacuate"] = { POST = draining.evacuate },
   ["/admin/backends/restore"] = { POST = draining.restore },
+  ["/admin/replicas"] = { GET = showing(replicas.describe) },
   ["/admin/traffic"] = { GET = showing(traffic.describe) },
   ["/admin/requests"] = { GET = requests.list },
   ["/admin/requests/"] = { GET = requests.show },

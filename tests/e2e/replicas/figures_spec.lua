@@ -1,0 +1,113 @@
+-- The figures of docs/replicas.md. Each check is also run without Redis, where it must fail.
+-- PERIGEE_FIGURES=1 prints them, and PERIGEE_TURN_PAUSE sets the seconds between turns.
+local e2e = require("support")
+local redis = require("support.redis")
+local samples = require("support.samples")
+local scripted = require("support.scripted")
+
+local RATE, BURST, LIMIT_SECONDS = 50, 25, 2
+local ENGINES, USERS, CONVERSATIONS, TURNS = 4, 16, 64, 3
+local TURN_PAUSE = tonumber(os.getenv("PERIGEE_TURN_PAUSE") or "") or 0.1
+
+local function show(what, ...)
+  if os.getenv("PERIGEE_FIGURES") then
+    print(what:format(...))
+  end
+end
+
+local function routers(count, server, options)
+  local started = {}
+  options.admin, options.workers, options.args = true, 1, server and { "--redis-url", server.url }
+  for i = 1, count do
+    started[i] = e2e.router(options)
+  end
+  if server then
+    redis.wait_together(unpack(started))
+  end
+  return started
+end
+
+local LIMITER = scripted.source(([[
+return { on_request = function(req)
+  return req:respond(perigee.limit.take("tenant", 1, %d, %d) and 200 or 429, {})
+end }]]):format(RATE, BURST))
+
+-- What two replicas admit of a flood, over what the limit allows in that time.
+local function admitted_share(server)
+  local scripts = e2e.directory({ ["limiter.lua"] = LIMITER })
+  local replicas = routers(2, server, { backends = { e2e.mock() }, scripts = scripts })
+  local began, admitted = e2e.now(), 0
+  e2e.parallel(2, function(i)
+    local connection = replicas[i]:connect()
+    while e2e.now() < began + LIMIT_SECONDS do
+      local status = connection:chat().status
+      admitted = admitted + (status == 200 and 1 or 0)
+      e2e.sleep(0.001)
+    end
+  end)
+  return admitted / (BURST + RATE * (e2e.now() - began))
+end
+
+-- Each has a document of its own, and each turn a coin that chooses the replica.
+local function conversations()
+  local state, list = 1, {}
+  local function random(below)
+    state = state * 48271 % 2147483647
+    return math.floor(state / 2147483647 * below)
+  end
+  for i = 1, CONVERSATIONS do
+    local words, coins = {}, {}
+    for w = 1, 200 + random(400) do
+      words[w] = ("w%d"):format(random(1000))
+    end
+    for turn = 1, TURNS do
+      coins[turn] = random(2)
+    end
+    list[i] = { document = table.concat(words, " "), coins = coins }
+  end
+  return list
+end
+
+-- By the engines' own counters, under the default policy.
+local function hit_rate(count, server)
+  local engines = e2e.parallel(ENGINES, function()
+    return e2e.engine({ "--model=m", "--prefill-rate=200000", "--decode-time=2ms" })
+  end)
+  local replicas, waiting = routers(count, server, { backends = engines }), conversations()
+  e2e.parallel(USERS, function()
+    while waiting[1] do
+      local conversation = table.remove(waiting, 1)
+      local messages = { { role = "system", content = conversation.document } }
+      for turn, coin in ipairs(conversation.coins) do
+        messages[#messages + 1] = { role = "user", content = "Question " .. turn }
+        local answer = replicas[coin % count + 1]:stream({ messages = messages, max_tokens = 4 })
+        assert.equal(200, answer.status)
+        messages[#messages + 1] = { role = "assistant", content = answer:text() }
+        e2e.sleep(turn < TURNS and TURN_PAUSE or 0)
+      end
+    end
+  end)
+  local hits, queries = 0, 0
+  for _, engine in ipairs(engines) do
+    local page = samples.scrape(engine)
+    hits = hits + page:sum("vllm:prefix_cache_hits_total")
+    queries = queries + page:sum("vllm:prefix_cache_queries_total")
+  end
+  return hits / queries
+end
+
+describe("two replicas", function()
+  it("enforce one rate limit within 10%, but only with Redis", function()
+    local together, apart = admitted_share(redis.new():start()), admitted_share(nil)
+    show("admitted over allowed: %.3f with Redis, %.3f without", together, apart)
+    assert.near(1, together, 0.1)
+    assert.is_true(apart > 1.1)
+  end)
+
+  it("reach 90% of one router's cache hit rate, but only with Redis", function()
+    local single, together, apart = hit_rate(1), hit_rate(2, redis.new():start()), hit_rate(2)
+    show("hit rate: %.3f alone, %.3f with Redis, %.3f without", single, together, apart)
+    assert.is_true(together >= 0.9 * single)
+    assert.is_true(apart < 0.9 * single)
+  end)
+end)
