@@ -14,6 +14,7 @@
 struct pg_fetch {
     pg_transfer transfer;
     struct curl_slist *request_headers;
+    struct curl_slist *destination;
     pg_fetch_response response;
     size_t max_size;
     size_t head_bytes;
@@ -267,6 +268,46 @@ static void set_trust(pg_fetch *fetch, const char *ca_file)
         curl_easy_setopt(fetch->transfer.easy, CURLOPT_CAPATH, (char *)NULL);
 }
 
+static void set_pem(pg_fetch *fetch, CURLoption option, pg_str pem)
+{
+    struct curl_blob blob = {(void *)pem.ptr, pem.len, CURL_BLOB_COPY};
+    CURLcode result = pem.ptr ? curl_easy_setopt(fetch->transfer.easy, option, &blob) : CURLE_OK;
+
+    if (result != CURLE_OK)
+        fail(fetch, "%s", curl_easy_strerror(result));
+}
+
+static void set_tls(pg_fetch *fetch, const pg_fetch_request *request)
+{
+    CURL *easy = fetch->transfer.easy;
+
+    if (request->authorities.ptr) {
+        curl_easy_setopt(easy, CURLOPT_CAINFO, (char *)NULL);
+        curl_easy_setopt(easy, CURLOPT_CAPATH, (char *)NULL);
+        set_pem(fetch, CURLOPT_CAINFO_BLOB, request->authorities);
+    } else {
+        set_trust(fetch, request->ca_file);
+    }
+    set_pem(fetch, CURLOPT_SSLCERT_BLOB, request->certificate);
+    set_pem(fetch, CURLOPT_SSLKEY_BLOB, request->private_key);
+    if (request->insecure) {
+        curl_easy_setopt(easy, CURLOPT_SSL_VERIFYPEER, 0L);
+        curl_easy_setopt(easy, CURLOPT_SSL_VERIFYHOST, 0L);
+    }
+}
+
+static void set_destination(pg_fetch *fetch, pg_str host_and_port)
+{
+    pg_buf rule = {0};
+
+    pg_buf_printf(&rule, "::%.*s", PG_STR_ARG(host_and_port));
+    fetch->destination = rule.ptr ? curl_slist_append(NULL, rule.ptr) : NULL;
+    if (!fetch->destination)
+        fail(fetch, NO_MEMORY);
+    curl_easy_setopt(fetch->transfer.easy, CURLOPT_CONNECT_TO, fetch->destination);
+    pg_buf_free(&rule);
+}
+
 static void configure(pg_fetch *fetch, const pg_fetch_request *request)
 {
     CURL *easy = fetch->transfer.easy;
@@ -284,7 +325,9 @@ static void configure(pg_fetch *fetch, const pg_fetch_request *request)
     set_text(fetch, CURLOPT_USERAGENT, PG_STR("perigee/" PG_VERSION));
     if (request->no_proxy)
         set_text(fetch, CURLOPT_PROXY, PG_STR(""));
-    set_trust(fetch, request->ca_file);
+    if (request->connect_to.ptr)
+        set_destination(fetch, request->connect_to);
+    set_tls(fetch, request);
     set_headers(fetch, request->headers);
     set_method_and_body(fetch, request->method, request->body);
 }
@@ -321,6 +364,7 @@ void pg_fetch_close(pg_fetch *fetch)
     pg_transfer_stop(&fetch->transfer);
     curl_easy_cleanup(fetch->transfer.easy);
     curl_slist_free_all(fetch->request_headers);
+    curl_slist_free_all(fetch->destination);
     pg_defer_cancel(&fetch->delivery);
     pg_buf_free(&fetch->response.headers);
     pg_buf_free(&fetch->response.body);

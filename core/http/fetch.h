@@ -25,6 +25,13 @@ typedef struct {
     const char *ca_file; /* trusted as well as the system's authorities; may be NULL */
     bool no_proxy;       /* ignore http_proxy and the like */
 
+    /* Each is optional, and in PEM. */
+    pg_str authorities; /* trusted in place of the system's and `ca_file` */
+    pg_str certificate; /* the client's */
+    pg_str private_key;
+    bool insecure;     /* accept any certificate */
+    pg_str connect_to; /* "HOST:PORT" to connect to, in place of the URL's */
+
     /* Both are deferred calls, and may close the fetch. */
     void (*on_done)(void *context);
     /* Optional: gets the body in pieces as it arrives, and the response keeps none. */

@@ -6,6 +6,7 @@
 
 #define DEFAULT_TIMEOUT_SECONDS 10.0
 #define DEFAULT_MAX_SIZE (16 * PG_MIB)
+#define STREAM_CLASS "perigee.fetch_stream"
 
 /* Leaves the option on the stack, which keeps it alive. False if it is nil. */
 static bool push_option(lua_State *L, const char *name)
@@ -17,6 +18,13 @@ static bool push_option(lua_State *L, const char *name)
 static pg_str text_option(lua_State *L, const char *name)
 {
     return push_option(L, name) ? pg_arg_str(L, -1, name) : PG_STR_NONE;
+}
+
+static bool switch_option(lua_State *L, const char *name)
+{
+    if (push_option(L, name) && !lua_isboolean(L, -1))
+        pg_arg_reject(L, -1, name, "a boolean");
+    return lua_toboolean(L, -1);
 }
 
 /* From the table on top of the stack, into the scratch buffer. */
@@ -92,13 +100,14 @@ static void wake(void *task)
     pg_task_wake(task);
 }
 
-static int l_request(lua_State *L)
+/* From the first argument. The result borrows from the stack and the scratch buffer. */
+static pg_fetch_request check_request(lua_State *L)
 {
-    static const pg_wait_kind fetching = {finish_request, cancel_request};
-    pg_fetch_request request = {.max_size = DEFAULT_MAX_SIZE, .on_done = wake};
+    pg_fetch_request request = {.max_size = DEFAULT_MAX_SIZE};
 
     if (!lua_istable(L, 1))
         pg_arg_reject(L, 1, "the request", "a table");
+    luaL_checkstack(L, 2 * LUA_MINSTACK, "the options");
     push_option(L, "url");
     request.url = pg_arg_str(L, -1, "url");
     request.method = text_option(L, "method");
@@ -110,9 +119,12 @@ static int l_request(lua_State *L)
         request.max_size = pg_arg_integer(L, -1, "max_size", 0);
     if (push_option(L, "ca_file"))
         request.ca_file = pg_arg_path(L, -1, "ca_file");
-    if (push_option(L, "no_proxy") && !lua_isboolean(L, -1))
-        pg_arg_reject(L, -1, "no_proxy", "a boolean");
-    request.no_proxy = lua_toboolean(L, -1);
+    request.no_proxy = switch_option(L, "no_proxy");
+    request.authorities = text_option(L, "authorities");
+    request.certificate = text_option(L, "certificate");
+    request.private_key = text_option(L, "private_key");
+    request.insecure = switch_option(L, "insecure");
+    request.connect_to = text_option(L, "connect_to");
     /* Last, because reading an option may run a metamethod that uses the scratch buffer. */
     if (push_option(L, "headers"))
         request.headers = check_headers(L);
@@ -120,14 +132,140 @@ static int l_request(lua_State *L)
     const char *problem = pg_fetch_check(&request);
     if (problem)
         pg_lua_raise(L, "%s", problem);
+    return request;
+}
+
+static int l_request(lua_State *L)
+{
+    static const pg_wait_kind fetching = {finish_request, cancel_request};
+    pg_fetch_request request = check_request(L);
     pg_task *task = pg_task_check_can_wait(L);
+
+    request.on_done = wake;
     request.context = task;
     return pg_task_wait(task, &fetching, pg_fetch_start(&request), 0);
 }
 
+/* A response that is read as it arrives. */
+typedef struct {
+    pg_fetch *fetch; /* NULL once closed */
+    pg_task *reader;
+    pg_buf unread;
+    size_t max_unread;
+    bool has_ended;
+} stream;
+
+static void close_stream(stream *self)
+{
+    if (self->fetch)
+        pg_fetch_close(self->fetch);
+    self->fetch = NULL;
+    pg_buf_free(&self->unread);
+}
+
+static void wake_reader(stream *self)
+{
+    if (self->reader)
+        pg_task_wake(self->reader);
+}
+
+static void on_stream_data(void *context, pg_str piece)
+{
+    stream *self = context;
+
+    pg_buf_add(&self->unread, piece);
+    if (self->unread.failed || self->unread.len > self->max_unread)
+        close_stream(self);
+    wake_reader(self);
+}
+
+static void on_stream_end(void *context)
+{
+    stream *self = context;
+
+    self->has_ended = true;
+    wake_reader(self);
+}
+
+static void cancel_read(void *operation)
+{
+    ((stream *)operation)->reader = NULL;
+}
+
+static int finish_read(lua_State *L, void *operation)
+{
+    stream *self = operation;
+
+    self->reader = NULL;
+    if (!self->fetch)
+        return pg_lua_fail(L, "the response was closed before its end");
+    if (self->unread.len) {
+        pg_lua_push_str(L, pg_buf_str(&self->unread));
+        pg_buf_clear(&self->unread);
+        return 1;
+    }
+    const char *error = pg_fetch_result(self->fetch)->error;
+    return error ? pg_lua_fail(L, "%s", error) : 0;
+}
+
+static int l_read(lua_State *L)
+{
+    static const pg_wait_kind reading = {finish_read, cancel_read};
+    stream *self = luaL_checkudata(L, 1, STREAM_CLASS);
+
+    luaL_argcheck(L, !self->reader, 1, "another task is reading");
+    if (!self->fetch || self->unread.len || self->has_ended)
+        return finish_read(L, self);
+    self->reader = pg_task_check_can_wait(L);
+    return pg_task_wait(self->reader, &reading, self, 0);
+}
+
+static int l_status(lua_State *L)
+{
+    stream *self = luaL_checkudata(L, 1, STREAM_CLASS);
+
+    lua_pushinteger(L, self->fetch ? pg_fetch_result(self->fetch)->status : 0);
+    return 1;
+}
+
+static int l_close(lua_State *L)
+{
+    stream *self = luaL_checkudata(L, 1, STREAM_CLASS);
+
+    close_stream(self);
+    wake_reader(self);
+    return 0;
+}
+
+static int l_collect(lua_State *L)
+{
+    close_stream(luaL_checkudata(L, 1, STREAM_CLASS));
+    return 0;
+}
+
+static int l_open(lua_State *L)
+{
+    lua_settop(L, 1);
+    stream *self = pg_lua_new_object(L, STREAM_CLASS, sizeof *self);
+    pg_fetch_request request = check_request(L);
+
+    request.on_data = on_stream_data;
+    request.on_done = on_stream_end;
+    request.context = self;
+    self->max_unread = request.max_size;
+    self->fetch = pg_fetch_start(&request);
+    lua_settop(L, 2);
+    return 1;
+}
+
 int pg_open_fetch(lua_State *L)
 {
-    static const luaL_Reg functions[] = {{"request", l_request}, {NULL, NULL}};
+    static const luaL_Reg methods[] = {
+        {"read", l_read},    {"status", l_status}, {"close", l_close},
+        {"__gc", l_collect}, {NULL, NULL},
+    };
+    static const luaL_Reg functions[] = {{"request", l_request}, {"open", l_open}, {NULL, NULL}};
 
+    pg_lua_class(L, STREAM_CLASS, methods);
     return pg_lua_module(L, functions);
 }

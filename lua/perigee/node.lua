@@ -11,6 +11,7 @@ local sandbox = require("perigee.scripts.sandbox")
 local script_metrics = require("perigee.metrics.scripts")
 local server = require("perigee.core.server")
 local shadow_metrics = require("perigee.metrics.shadow")
+local stage_metrics = require("perigee.metrics.stages")
 local system = require("perigee.core.system")
 local task = require("perigee.core.task")
 local timeline = require("perigee.request.timeline")
@@ -125,6 +126,14 @@ function M.setup(given)
   own_metrics.watch_thread()
 end
 
+---@param description perigee.FleetDescription
+function M.install(description)
+  fleet.install(description)
+  if description.has_had_roles and stage_metrics.switch_on() and M.live then
+    M.live:count_stages()
+  end
+end
+
 ---@param fd integer a listening socket
 ---@param handler? fun(s: perigee.State) the public routes, if nil
 ---@return integer tag
@@ -150,6 +159,9 @@ end
 ---@param version perigee.Version
 function M.commit(version)
   version:commit()
+  if stage_metrics.are_on() then
+    version:count_stages()
+  end
   script_metrics.follow(version)
   shadow_metrics.follow(version.shadow)
   if M.live then

@@ -37,6 +37,8 @@ local routes = {
     GET = function(s)
       if lifecycle.is_stopping then
         return answer.send(s, 503, '{"status":"draining"}')
+      elseif fleet.current.is_stale then
+        return answer.send(s, 503, '{"status":"Service discovery module is down."}')
       end
       answer.send(s, 200, '{"status":"healthy"}')
     end,

@@ -1,5 +1,4 @@
 -- A worker thread: serves requests, and does what the control thread says.
-local fleet = require("perigee.fleet")
 local lifecycle = require("perigee.lifecycle")
 local members = require("perigee.fleet.member")
 local messages = require("perigee.messages")
@@ -27,7 +26,7 @@ local COMMANDS = {}
 
 function COMMANDS.setup(message)
   node.setup(message.settings)
-  fleet.install(message.fleet)
+  node.install(message.fleet)
 end
 
 function COMMANDS.prepare(message)
@@ -61,7 +60,7 @@ end
 local NOTICES = tables.copy(metaserver.NOTICES)
 
 function NOTICES.fleet(message)
-  fleet.install(message.fleet)
+  node.install(message.fleet)
 end
 
 function NOTICES.evacuate(message)

@@ -36,7 +36,7 @@
 ---@field options? table<string, perigee.OptionSpec>
 ---@field priority? number plugins run from the highest to the lowest; 0 by default
 ---@field on_error? "fail"|"skip" "skip" by default for a policy, and "fail" for a plugin
----@field tick_interval? number seconds between calls of `on_tick`; 1 by default
+---@field tick_interval? number seconds between calls of `on_tick` and `discover`; 1 by default
 ---@field init? fun(opts: table) in each Lua state, before the version goes live
 ---@field on_request? fun(req: perigee.Request, opts: table): any
 ---@field filter? perigee.FilterHandler plugins only
@@ -50,6 +50,14 @@
 ---@field on_tick? fun(opts: table) once for the process, on the control thread
 ---@field on_stats? fun(snapshot: perigee.Snapshot, opts: table) likewise, at intervals
 ---@field on_backend? fun(event: perigee.BackendEvent, opts: table) likewise, in order
+---@field discover? fun(opts: table): (string|perigee.DiscoveredBackend)[]? as `on_tick`
+
+-- The keys of a backend in the configuration file, but for `key_file`.
+---@class perigee.DiscoveredBackend
+---@field url string
+---@field models? string[] the engine is asked, if there are none
+---@field labels? table<string, string>
+---@field [string] any
 
 -- luacheck: push no max comment line length
 ---@alias perigee.FilterHandler fun(req: perigee.Request, backends: perigee.Backend[], opts: table): perigee.Backend[]?

@@ -120,6 +120,10 @@ function Rig:send(request, backends) end
 -- Calls each `on_tick` once.
 function Rig:tick() end
 
+-- Calls each `discover` once. The rig's own backends stay as they are.
+---@return perigee.DiscoveredBackend[] # checked, and with their defaults
+function Rig:discover() end
+
 -- Calls each `on_stats` once, with a snapshot of the rig's backends.
 function Rig:stats() end
 

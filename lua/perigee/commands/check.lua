@@ -3,6 +3,7 @@
 local backends = require("perigee.testing.backends")
 local chain = require("perigee.scripts.chain")
 local figures = require("perigee.scraping.figures")
+local discover = require("perigee.scripts.discover")
 local files = require("perigee.core.files")
 local observers = require("perigee.testing.observers")
 local options = require("perigee.options")
@@ -138,6 +139,7 @@ local function observe(script, views)
   local version = script.version
   backends.install(views)
   version:notify(script, "on_tick")
+  discover.call(script)
   for _, kind in ipairs(observers.EVENT_KINDS) do
     version:notify(script, "on_backend", observers.event(kind, views[1]))
   end

@@ -4,6 +4,7 @@ local admin = require("perigee.control.admin")
 local discovery = require("perigee.control.discovery")
 local events = require("perigee.control.events")
 local export = require("perigee.export")
+local kubernetes = require("perigee.kubernetes")
 local listen = require("perigee.util.listen")
 local messages = require("perigee.messages")
 local metaserver = require("perigee.split.metaserver")
@@ -20,6 +21,7 @@ local reload = require("perigee.control.reload")
 local replicas = require("perigee.replicas")
 local roles = require("perigee.split.roles")
 local scraping = require("perigee.scraping")
+local script_sources = require("perigee.control.script_sources")
 local server = require("perigee.core.server")
 local shared = require("perigee.core.shared")
 local shutdown = require("perigee.control.shutdown")
@@ -106,11 +108,19 @@ local function start(settings)
   perf_keeper.start(settings)
   monitoring.start(settings)
   precise.start(settings)
+  problem = kubernetes.follow(settings)
+  if problem then
+    return problem
+  end
   discovery.start()
   stats_logger.start(settings)
   workers.start(settings.workers)
   workers.ask({ kind = "setup", settings = settings, fleet = discovery.description })
-  problem = releases.release(files, false) or open_ports(settings, metaserver_sockets)
+  problem = releases.release(files, false)
+  if not problem then
+    script_sources.settle(node.live)
+    problem = open_ports(settings, metaserver_sockets)
+  end
   if not problem then
     task.spawn(reload.watch, settings, fingerprint)
   end

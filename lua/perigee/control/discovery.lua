@@ -1,10 +1,11 @@
 -- The fleet, as the union of what its sources give: the static list, Kubernetes, the admin API and
 -- scripts. Tells every thread of each change.
 local backends = require("perigee.options.backends")
-local fleet = require("perigee.fleet")
+local node = require("perigee.node")
 local probing = require("perigee.control.probing")
 local request_metrics = require("perigee.metrics.requests")
 local server = require("perigee.core.server")
+local stage_metrics = require("perigee.metrics.stages")
 local system = require("perigee.core.system")
 local tables = require("perigee.util.tables")
 local task = require("perigee.core.task")
@@ -49,7 +50,8 @@ function M.publish()
       description.first_seen[model] = description.first_seen[model] or os.time()
     end
   end
-  fleet.install(description)
+  description.has_had_roles = stage_metrics.follow(description.entries)
+  node.install(description)
   request_metrics.show_models()
   workers.tell({ kind = "fleet", fleet = description })
   for _, watcher in ipairs(watchers) do
@@ -136,18 +138,38 @@ function M.given_by(source)
   return sources[source] or {}
 end
 
+-- Starts a task without which the fleet would go stale. If it raises, /health fails, so that the
+-- router is restarted.
+---@param fn function
+---@param argument? any
+function M.spawn(fn, argument)
+  task.spawn(function()
+    local ok, problem = xpcall(fn, debug.traceback, argument)
+    if not ok then
+      system.log("critical", "internal error: discovery has stopped: " .. tostring(problem))
+      M.description.is_stale = true
+      workers.tell({ kind = "fleet", fleet = M.description })
+    end
+  end)
+end
+
 -- Returns once each backend has answered or failed, or after two seconds. Probing goes on.
-function M.await_probes()
+---@param only? perigee.BackendEntry the one to wait for, as its source gave it
+function M.await_probes(only)
   local deadline = system.monotonic() + FIRST_PROBE_SECONDS
   for _, probe in ipairs(probes) do
-    while probe.is_pending and system.monotonic() < deadline do
+    while
+      probe.is_pending
+      and (only or probe.given) == probe.given
+      and system.monotonic() < deadline
+    do
       task.sleep(POLL_SECONDS)
     end
   end
 end
 
 -- As `set`, but waits: the old backends stay until the new ones have said what they serve, so that
--- no model is without one meanwhile. One task at a time may swap a source.
+-- no model is without one meanwhile. If the source is set again, the later word counts.
 ---@param source string
 ---@param entries perigee.BackendEntry[]
 function M.swap(source, entries)
@@ -158,6 +180,9 @@ function M.swap(source, entries)
   if #both > #M.given_by(source) then
     M.set(source, both)
     M.await_probes()
+    if sources[source] ~= both then
+      return
+    end
   end
   M.set(source, entries)
   if is_started then
@@ -184,7 +209,7 @@ function M.start()
   probing.changed:wait(0)
   M.publish()
   is_started = true
-  task.spawn(function()
+  M.spawn(function()
     while probing.changed:wait() do
       task.sleep(BATCH_SECONDS) -- a large fleet answers all at once
       M.publish()

@@ -161,7 +161,7 @@ function M.start(given, settings, previous)
   local entry, known = tables.copy(given), previous and previous.entry
   local is_auto = given.engine_kind == "auto"
   unrecognised[entry] = is_auto or nil
-  if previous and known then
+  if previous and known and known.instance == given.instance then
     entry.models = given.models or known.models
     entry.adapters, entry.context_length = known.adapters, known.context_length
     if is_auto and previous.given.engine_kind == "auto" then

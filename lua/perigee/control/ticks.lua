@@ -1,7 +1,9 @@
--- Runs each script's `on_tick` and `on_stats`, once for the process, until its version is replaced.
+-- Runs each script's `on_tick`, `discover` and `on_stats`, once for the process, until its version
+-- is replaced.
 local events = require("perigee.control.events")
 local node = require("perigee.node")
 local samplers = require("perigee.stats.sampler")
+local script_sources = require("perigee.control.script_sources")
 local system = require("perigee.core.system")
 local task = require("perigee.core.task")
 
@@ -32,6 +34,12 @@ function LOOPS.on_tick(script, replaced)
   end)
 end
 
+function LOOPS.discover(script, replaced)
+  keep_calling(script, replaced, script.tick_interval, function()
+    script_sources.refresh(script)
+  end)
+end
+
 -- Each script has snapshots of its own, so it may keep or change them, and may be slow.
 function LOOPS.on_stats(script, replaced)
   local sampler, interval = samplers.new(), samplers.interval(script.version.settings)
@@ -56,6 +64,7 @@ function M.start(version)
     end
   end
   events.start(version)
+  task.spawn(script_sources.settle, version)
 end
 
 return M

@@ -20,11 +20,14 @@ local M = {}
 ---@class perigee.FleetDescription
 ---@field entries perigee.BackendEntry[]
 ---@field first_seen table<string, integer> when each model that was ever served appeared
+---@field has_had_roles? boolean the stages' metrics are counted
+---@field is_stale? boolean discovery has died
 
 ---@class perigee.Fleet
 ---@field pools table<string, perigee.Pool>
 ---@field models string[] those with a backend now, in the order of the backends
 ---@field first_seen table<string, integer>
+---@field is_stale? boolean
 ---@field has_encoders? boolean
 ---@field slots integer above that of every backend in the prefix index
 
@@ -82,6 +85,7 @@ function M.install(description)
     departed.meter:leave()
   end
   M.current = M.new(all, description.first_seen)
+  M.current.is_stale = description.is_stale
 end
 
 -- Undoes what scripts have written on the backends' tables.

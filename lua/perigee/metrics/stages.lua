@@ -67,26 +67,46 @@ local function count(key)
   of_requests[key]:add(1)
 end
 
----@param settings perigee.Settings
----@return boolean
-function M.are_wanted(settings)
-  for _, entry in ipairs(settings.backends) do
-    if entry.role ~= "both" then
-      return true
-    end
+local is_open, is_on = false, false
+
+local function open_all()
+  core.use_for_requests(open(OF_REQUESTS, ""))
+  for _, stage in ipairs(PREFIXES) do
+    core.use_for_legs(open(OF_LEGS, stage[2]), stage[1])
   end
-  return settings.disaggregation ~= nil
+  is_open = true
 end
 
--- Call once, before the workers start.
+-- On the control thread, before discovery starts.
 ---@param settings perigee.Settings
 function M.start(settings)
-  if M.are_wanted(settings) then
-    core.use_for_requests(open(OF_REQUESTS, ""))
-    for _, stage in ipairs(PREFIXES) do
-      core.use_for_legs(open(OF_LEGS, stage[2]), stage[1])
+  if settings.disaggregation then
+    open_all()
+  end
+end
+
+-- On the control thread. The series come with the first role, and stay.
+---@param entries perigee.BackendEntry[]
+---@return boolean is_open so that any thread may switch on
+function M.follow(entries)
+  for _, entry in ipairs(entries) do
+    if not is_open and entry.role ~= "both" then
+      open_all()
     end
   end
+  return is_open
+end
+
+---@return boolean was_off on this thread
+function M.switch_on()
+  local was_off = not is_on
+  is_on = true
+  return was_off
+end
+
+---@return boolean
+function M.are_on()
+  return is_on
 end
 
 ---@param s perigee.State

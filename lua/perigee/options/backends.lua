@@ -26,6 +26,10 @@ local M = {}
 ---@field adapters? string[] the models that the engine says are LoRA adapters
 ---@field context_length? integer as the engine says
 ---@field source? string what gave it; see perigee.control.discovery
+---@field name? string of its pod or Service
+---@field instance? string changes when another engine takes over the address
+---@field can_sleep? boolean it is to be asked whether it does
+---@field is_marked_asleep? boolean by its source, which counts if the engine does not say
 
 ---@class perigee.BackendContext: perigee.OptionContext
 ---@field engine_kind? string for an entry that names none
@@ -186,6 +190,22 @@ function M.build(fields, context)
   entry.capacity = entry.capacity or context.capacity
   entry.engine_kind = read.engine_kind or context.engine_kind or "auto"
   return entry
+end
+
+-- An entry for a backend that comes while the router runs, with the defaults of a static one.
+---@param fields any as for `build`
+---@param settings perigee.Settings
+---@param labels? table<string, string> in place of those in `fields`
+---@return perigee.BackendEntry? entry
+---@return string? cause
+function M.discovered(fields, settings, labels)
+  local context = { engine_kind = settings.engine_kind, capacity = settings.backend_capacity }
+  local entry, cause = M.build(fields, context)
+  if entry then
+    entry.labels = labels or entry.labels
+    cause = split.complete(entry, settings)
+  end
+  return not cause and entry or nil, cause
 end
 
 -- Equal for two spellings of one URL, such as http://GPU1:80 and http://gpu1.

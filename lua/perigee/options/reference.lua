@@ -143,6 +143,7 @@ local function settings_class()
     "-- Sizes are in bytes and times in seconds, unless the name has a unit.",
     "---@class perigee.Settings",
     "---@field backends perigee.BackendEntry[]",
+    "---@field protocol_key? string for backends with no key of their own",
     "---@field warnings string[] to be logged at start",
     "---@field needs_key? boolean the public port asks for an API key",
     "---@field recorder? perigee.Recorder once the file of --record-trace is open",

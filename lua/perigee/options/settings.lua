@@ -4,6 +4,7 @@
 -- Sizes are in bytes and times in seconds, unless the name has a unit.
 ---@class perigee.Settings
 ---@field backends perigee.BackendEntry[]
+---@field protocol_key? string for backends with no key of their own
 ---@field warnings string[] to be logged at start
 ---@field needs_key? boolean the public port asks for an API key
 ---@field recorder? perigee.Recorder once the file of --record-trace is open
@@ -20,7 +21,7 @@
 ---@field api_key_file? string
 ---@field key_file? string
 ---@field cors_origins? string[]
----@field service_discovery "static"|"k8s"
+---@field service_discovery "static"|"k8s"|"none"
 ---@field static_backends? string[]
 ---@field static_models? string[]
 ---@field static_model_labels? string[]
@@ -132,6 +133,11 @@
 ---@field k8s_namespace string
 ---@field k8s_label_selector string
 ---@field k8s_port integer
+---@field k8s_service_discovery_type "pod-ip"|"service-name"
+---@field k8s_watcher_timeout_seconds number
+---@field kubeconfig? string
+---@field k8s_context? string
+---@field k8s_service_account_dir string
 ---@field enable_batch_api boolean
 ---@field file_storage_class "local_file"
 ---@field file_storage_path string

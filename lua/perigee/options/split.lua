@@ -89,6 +89,17 @@ local function check_metaserver(settings, given)
   end
 end
 
+-- Gives an entry the role that its labels name, and the protocol's key.
+---@param entry perigee.BackendEntry
+---@param settings perigee.Settings
+---@return string? cause
+function M.complete(entry, settings)
+  local role, cause = M.role_of(entry.labels, settings)
+  entry.role = entry.role == "both" and role or entry.role
+  entry.key = entry.key or settings.protocol_key
+  return cause
+end
+
 -- After the backends have been filled in.
 ---@param settings perigee.Settings
 ---@param given table<string, perigee.Given>
@@ -100,13 +111,12 @@ function M.fill(settings, given, env)
     return problem
   end
   local key = settings.disaggregation == "disaggregated_prefill" and env.OPENAI_API_KEY
+  settings.protocol_key = key and key:match("^%g+$") or nil
   for _, entry in ipairs(settings.backends) do
-    local role, cause = M.role_of(entry.labels, settings)
-    if not role then
+    local cause = M.complete(entry, settings)
+    if cause then
       return ("backend %s: %s"):format(entry.url, cause)
     end
-    entry.role = entry.role == "both" and role or entry.role
-    entry.key = entry.key or key and key:match("^%g+$") or nil
   end
   return settings.disaggregation == "layerwise" and check_metaserver(settings, given) or nil
 end

@@ -19,6 +19,7 @@ local HANDLERS = tables.set_of({
   "on_tick",
   "on_stats",
   "on_backend",
+  "discover",
 })
 
 -- Each returns what the value should have been.

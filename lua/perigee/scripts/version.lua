@@ -10,7 +10,6 @@ local selections = require("perigee.scripts.selection")
 local shadow_services = require("perigee.shadow.services")
 local shadows = require("perigee.shadow")
 local shape = require("perigee.scripts.shape")
-local stage_metrics = require("perigee.metrics.stages")
 local state = require("perigee.request.state")
 local suggest = require("perigee.util.suggest")
 local system = require("perigee.core.system")
@@ -124,6 +123,13 @@ function Version:notify(script, handler, news)
       guard.report(script, handler, problem)
     end
   end
+end
+
+-- For new requests: one that is open is not counted at its end either.
+function Version:count_stages()
+  local defaults = tables.copy(self.state_class.__index)
+  defaults.counts_stages = true
+  self.state_class = state.class(defaults)
 end
 
 -- Makes what the scripts wrote while loading take effect.
@@ -307,7 +313,7 @@ local function initialise(version)
     version = version,
     host = version.services.host,
     has_timeline = is_live and timelines.are_wanted(version.settings),
-    counts_stages = is_live and stage_metrics.are_wanted(version.settings),
+    counts_stages = false,
     recorder = version.settings.recorder,
     fleet_key = version.settings.needs_key and version.settings.engine_api_key or false,
     is_precise = is_live and version.settings.precise,

@@ -1,5 +1,6 @@
 -- A version of some scripts, with the router's own pipeline around it and fakes around that.
 local backends = require("perigee.testing.backends")
+local discover = require("perigee.scripts.discover")
 local edits = require("perigee.request.edits")
 local hooks = require("perigee.request.hooks")
 local metrics = require("perigee.api.metrics")
@@ -100,6 +101,19 @@ end
 
 function Rig:tick()
   notify_all(self, "on_tick")
+end
+
+function Rig:discover()
+  local found = {}
+  backends.install(self.backends)
+  within(self, nil, function()
+    for _, script in ipairs(self.version:ordered()) do
+      for _, entry in ipairs(discover.call(script) or {}) do
+        found[#found + 1] = entry
+      end
+    end
+  end)
+  return found
 end
 
 function Rig:stats()

@@ -98,6 +98,13 @@ function M.parameter(query, name)
   return given and M.unescape(given)
 end
 
+---@param host string an IPv6 address without brackets, or any other host
+---@param port integer
+---@return string
+function M.authority(host, port)
+  return (host:find(":") and "[%s]:%d" or "%s:%d"):format(host, port)
+end
+
 -- The URL for a message, without the parts that may hold a secret.
 ---@param url string
 ---@return string

@@ -2,7 +2,7 @@
 -- The metrics and times of a split fleet's legs. See core/proxy/stages.h.
 local M = {}
 
--- Call these two before the workers start, with series that are never retired.
+-- Call these two before any thread counts, with series that are never retired.
 ---@param series table<string, perigee.core.Series> `responses` and `queue_time`
 function M.use_for_requests(series) end
 

@@ -4,7 +4,7 @@
 --   models, owned_by, metrics   what the probes are told; `metrics` may be a handler instead
 --   health(call)    answers GET /health
 --   on_probe(call)  answers GET /v1/models, /metrics and /health instead
--- These are fixed at the start: name, host ("::1" for IPv6), prefix (a path), listening.
+-- These are fixed at the start: name, host ("::1" for IPv6), port, prefix (a path), listening.
 -- It records `calls`, the `connections` that carried them, and apart from those, `probes`.
 local Call = require("support.call")
 local Server = require("support.client").Server
@@ -118,7 +118,7 @@ function Mock.new(options)
   for name, value in pairs(options or {}) do
     self[name] = value
   end
-  bind(self, 0)
+  bind(self, self.port or 0)
   if self.listening ~= false then
     self:start()
   end

@@ -34,6 +34,8 @@ function M.describe()
     local monitor = monitoring.monitors[entry.url]
     backends[i] = {
       url = entry.url,
+      source = entry.source,
+      name = entry.name or json.null,
       models = json.array(entry.models and { unpack(entry.models) }),
       engine_kind = entry.engine_kind,
       role = entry.role,

@@ -3,6 +3,7 @@ local access = require("perigee.control.admin.access")
 local backends = require("perigee.control.admin.backends")
 local dashboard = require("perigee.control.admin.dashboard")
 local draining = require("perigee.control.admin.draining")
+local membership = require("perigee.control.admin.membership")
 local node = require("perigee.node")
 local reload = require("perigee.control.reload")
 local replicas = require("perigee.replicas")
@@ -26,7 +27,11 @@ end
 ---@type perigee.Routes
 local ROUTES = {
   ["/admin/scripts"] = { GET = showing(scripts.describe) },
-  ["/admin/backends"] = { GET = showing(backends.describe) },
+  ["/admin/backends"] = {
+    GET = showing(backends.describe),
+    POST = membership.add,
+    DELETE = membership.remove,
+  },
   ["/admin/backends/drain"] = { POST = draining.drain },
   ["/admin/backends/evacuate"] = { POST = draining.evacuate },
   ["/admin/backends/restore"] = { POST = draining.restore },
