@@ -47,9 +47,8 @@ end
 local function apply(s, changes, added)
   for i = 1, changes and #changes or 0, 2 do
     ---@cast changes perigee.Changes
-    local name, raw =
-      changes[i], --[[@as string]]
-      changes[i + 1] or nil
+    local name = changes[i] --[[@as string]]
+    local raw = changes[i + 1] or nil
     local present = core_split.pick(s, name)
     if present and present ~= raw then
       edits.set_raw(s, name, raw)
