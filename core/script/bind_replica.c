@@ -101,7 +101,7 @@ static int l_holdings(lua_State *L)
         pg_str blocks = {rest.ptr + sizeof part, part.length * sizeof(uint32_t)};
         lua_createtable(L, 0, 4);
         pg_lua_set_number(L, "start", part.start);
-        pg_lua_set_number(L, "block_tokens", part.tokens / part.length);
+        pg_lua_set_number(L, "block_tokens", (double)part.tokens / part.length);
         pg_lua_set_str(L, "before", (pg_str){(const char *)&part.before, sizeof part.before});
         pg_lua_set_str(L, "blocks", blocks);
         lua_rawseti(L, -2, i);

@@ -11,20 +11,36 @@ local url = require("perigee.util.url")
 
 local HOME_SECONDS = 24 * 3600
 local MAX_ID_LENGTH = 256
+local NEWS_INTERVALS = 10
 local BELOW = {
   GET = { [""] = true, ["/input_items"] = true },
   POST = { ["/cancel"] = true },
   DELETE = { [""] = true },
 }
 
+-- A client can be quicker than the news from the replica that gave it the id.
+---@param s perigee.State
+---@param key string
+---@return any home
+local function recall(s, key)
+  local services, settings = s.version.services, s.version.settings
+  local home = services.shared.get(key)
+  for _ = 1, not home and settings.redis_url and NEWS_INTERVALS or 0 do
+    services.sleep(settings.redis_interval)
+    home = services.shared.get(key)
+    if home then
+      break
+    end
+  end
+  return home
+end
+
 ---@param s perigee.State
 ---@param id any
 ---@return string? url of a backend that is still in the fleet
 ---@return string? model
 local function home_of(s, id)
-  local home = type(id) == "string"
-    and #id <= MAX_ID_LENGTH
-    and s.version.services.shared.get("response:" .. id)
+  local home = type(id) == "string" and #id <= MAX_ID_LENGTH and recall(s, "response:" .. id)
   local its_url, model = tostring(home):match("^(%S+) (.*)$")
   local pool = fleet.current.pools[model]
   for _, member in ipairs(pool and pool.members or {}) do

@@ -135,6 +135,7 @@ local function hear(head, changes)
     secret_since = since
     replica.set_secret(head.secret)
   end
+  load.carry_over(peer and peer.load or {}, head.load)
   peers[head.id] = { number = head.number, heard_at = system.monotonic(), load = head.load }
   replica.apply(changes, backends)
 end

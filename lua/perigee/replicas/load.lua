@@ -46,6 +46,15 @@ function M.is_report(report)
   return true
 end
 
+-- Keeps what was newly sent in a report that is replaced before it was applied.
+---@param earlier perigee.LoadReport
+---@param later perigee.LoadReport
+function M.carry_over(earlier, later)
+  for url, figures in pairs(later) do
+    figures[SENT] = figures[SENT] + (earlier[url] or NONE)[SENT]
+  end
+end
+
 -- Makes the sum of the peers' last reports part of each backend's load.
 ---@param peers table<string, perigee.Peer>
 ---@param backends table<string, perigee.core.Backend>

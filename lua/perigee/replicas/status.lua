@@ -12,6 +12,7 @@ local M = {}
 local Status = {}
 Status.__index = Status
 
+---@type table<string, any[]>
 local METRICS = {
   connected = { "gauge", "perigee_redis_connected", "1 while in touch with Redis." },
   failures = {

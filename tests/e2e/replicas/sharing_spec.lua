@@ -186,6 +186,24 @@ describe("replicas", function()
     end
   end)
 
+  it("return a follow-up to its response's backend, however soon it comes", function()
+    local issued = 0
+    mocks = e2e.mocks(2, {
+      handler = function(request)
+        issued = issued + 1
+        request:reply(200, { id = "resp_" .. issued, object = "response", status = "completed" })
+      end,
+    })
+    local a, b = pair()
+    for _ = 1, 5 do
+      local id = a:post("/v1/responses", { model = "m", input = "Hi", to = 2 }).json.id
+      local next = { model = "m", input = "And?", previous_response_id = id, to = 1 }
+      assert.equal(200, b:post("/v1/responses", next).status)
+    end
+    assert.same({ 0, 10 }, { #mocks[1].calls, #mocks[2].calls })
+    assert.equal(404, b:get("/v1/responses/resp_never").status)
+  end)
+
   it("queue a request while another has filled the backend", function()
     mocks = e2e.mocks(1, { handler = e2e.stall })
     local config = { backends = { { url = mocks[1].url, capacity = 1 } } }
@@ -316,6 +334,17 @@ describe("replicas", function()
     call(a, "shared", "set", "pin:large", value)
     wait_for(b, "pin:large", value)
     replica(url):wait_for_log("TLS certificate refused")
+  end)
+
+  it("say so when the URL leads to something else, and keep its echo out of the log", function()
+    local engine = e2e.engine({})
+    local misled = replica("redis://127.0.0.1:" .. engine.port)
+    server.args = { "--rename-command", "AUTH", "" }
+    server:start()
+    local echoed = replica("redis://:hush@127.0.0.1:" .. server.port)
+    misled:wait_for_log("not in Redis's protocol")
+    echoed:wait_for_log("AUTH: ERR")
+    assert.is_nil(echoed.stderr:find("hush"))
   end)
 
   it("refuse a malformed URL without showing it", function()
