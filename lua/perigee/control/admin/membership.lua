@@ -2,7 +2,6 @@
 local backends = require("perigee.options.backends")
 local discovery = require("perigee.control.discovery")
 local json = require("perigee.core.json")
-local query = require("perigee.control.admin.query")
 local reply = require("perigee.control.admin.reply")
 local router = require("perigee.request.router")
 local system = require("perigee.core.system")
@@ -41,7 +40,7 @@ end
 ---@return perigee.BackendEntry? entry
 ---@return string? cause
 local function read_entry(s)
-  local body, url = s.host.request.body(s), query.get(s, "url")
+  local body, url = s.host.request.body(s), urls.parameter(s.query, "url")
   if (body == "") == (url == nil) then
     return nil, "give either ?url=URL, or a body with the backend's fields"
   elseif #body > MAX_BODY then
@@ -82,7 +81,7 @@ end
 
 ---@param s perigee.State
 function M.remove(s)
-  local given = query.get(s, "url") or ""
+  local given = urls.parameter(s.query, "url") or ""
   if given == "" then
     return router.refuse(s, 400, "missing_url", "Name the backend in the query, as ?url=URL.")
   end
