@@ -57,12 +57,11 @@ local function with_preflights(serve, origins)
     elseif not origins[origin] and not origins["*"] then
       return refuse(s, 403, "origin_not_allowed", "This origin is not one of --cors-origins.")
     end
-    s.host.exchange.set_head(s, 204, {
-      ["access-control-allow-methods"] = method,
-      -- By name, since "*" does not cover Authorization.
-      ["access-control-allow-headers"] = header(s, "access-control-request-headers"),
-      ["access-control-max-age"] = PREFLIGHT_SECONDS,
-    })
+    local fields = { ["access-control-max-age"] = PREFLIGHT_SECONDS } ---@type table
+    fields["access-control-allow-methods"] = method
+    -- By name, since "*" does not cover Authorization.
+    fields["access-control-allow-headers"] = header(s, "access-control-request-headers")
+    s.host.exchange.set_head(s, 204, fields)
     s.answered = true
     s.host.exchange.write(s, "", true)
   end

@@ -52,7 +52,7 @@ end
 ---@return table<string, string>
 function M.labels(s)
   M.name(s)
-  return tables.copy(s.caller_labels)
+  return tables.copy(assert(s.caller_labels))
 end
 
 ---@param context perigee.Context

@@ -1,6 +1,8 @@
 -- Every secret that the router takes has SECRET in it here. Add each new kind.
 local collectors = require("support.collector")
 local e2e = require("support")
+local kubernetes = require("support.kubernetes")
+local redis = require("support.redis")
 local scripted = require("support.scripted")
 local tls = require("support.tls")
 
@@ -18,6 +20,7 @@ describe("secrets", function()
     it("are in no " .. format .. " log, metric, timeline, span, recording or admin page", function()
       local engine, collector = e2e.mock(), collectors.new()
       local certificate = tls.certificate("IP:127.0.0.1", tls.certificate())
+      local store = redis.new({ args = { "--requirepass", "redis-SECRET" } }):start()
       local files = e2e.directory({
         ["config.yaml"] = ("backends: [{url: '%s', key_file: engine}]"):format(engine.url),
         engine = "engine-SECRET",
@@ -39,6 +42,7 @@ describe("secrets", function()
           "--key-file=keys.yaml",
           "--set=plugin.token=script-SECRET",
           "--otel-headers=authorization=otel-SECRET",
+          "--redis-url=redis://:redis-SECRET@127.0.0.1:" .. store.port,
           "--record-trace=trace.jsonl",
           "--log-level=trace",
           "--log-format=" .. format,
@@ -46,6 +50,7 @@ describe("secrets", function()
           "--access-log-notes"
         ),
       })
+      router:wait_for_log("in touch with Redis")
       local shown = {}
       local function show(status, response)
         assert.equal(status, response.status, response.body)
@@ -75,7 +80,7 @@ describe("secrets", function()
       for _, path in ipairs({ "/metrics", "/metrics/engines", "/v1/models" }) do
         show(200, tls.connect(router):get(path, { ["x-api-key"] = "flag-SECRET" }))
       end
-      for _, page in ipairs({ "scripts", "backends", "requests", "traffic" }) do
+      for _, page in ipairs({ "scripts", "backends", "requests", "traffic", "replicas" }) do
         show(200, router.admin:get("/admin/" .. page, ADMIN))
       end
       show(401, router.admin:get("/admin/scripts", { Authorization = "Bearer wrong-SECRET" }))
@@ -90,4 +95,16 @@ describe("secrets", function()
       assert.is_nil(all:find(certificate.key_pem:match("\n.-\n(.-)\n"), 1, true))
     end)
   end
+
+  it("do not include Kubernetes' token, while it is refused or taken", function()
+    local cluster = kubernetes.cluster()
+    cluster:engine("a")
+    cluster.files:save("token", "cluster-SECRET")
+    local router = cluster:router({ args = { "--log-level=trace" } })
+    router:wait_for_log("Unauthorized")
+    cluster.token = "cluster-SECRET"
+    kubernetes.expect(router, "a")
+    local shown = router.admin:get("/admin/backends").body .. router:get("/metrics").body
+    assert.is_nil((shown .. router.stderr):match("%w*%-SECRET"))
+  end)
 end)
