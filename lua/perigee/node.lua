@@ -48,6 +48,21 @@ local function serve_public(s)
   return router.route(routes, s, timeline.publish_refusal)
 end
 
+---@type table<integer|perigee.SubrequestTag, boolean> by tag
+local is_public = {}
+
+-- With a slash at each end.
+---@type string?
+local root_path
+
+-- A proxy may or may not have taken --root-path off.
+---@param path string
+---@return string
+local function below_root(path)
+  local is_below = path:sub(1, #root_path) == root_path and not routes[path]
+  return is_below and path:sub(#root_path) or path
+end
+
 ---@param tag integer|perigee.SubrequestTag
 local function dispatch(tag)
   local handler = listeners[tag]
@@ -75,6 +90,9 @@ local function dispatch(tag)
     has_ledger = false,
   }, version.state_class)
   local method, path, query = core_request.begin(s)
+  if root_path and is_public[tag] then
+    path = below_root(path)
+  end
   s.entry_path, s.path = path, path
   if method ~= s.method then
     s.method = method
@@ -119,6 +137,8 @@ end
 ---@param given perigee.Settings
 function M.setup(given)
   settings = given
+  local root = (settings.root_path or ""):match("^/*(.-)/*$")
+  root_path = root ~= "" and "/" .. root .. "/" or nil
   math.randomseed(system.random_seed())
   sandbox.seal_strings()
   task.limit_scripts(settings.script_timeout_ms, settings.script_memory_mb * MIB)
@@ -139,17 +159,19 @@ end
 ---@return integer tag
 function M.accept(fd, handler)
   listeners[#listeners + 1] = handler or gate.guard(serve_public, settings)
+  is_public[#listeners] = not handler
   server.accept(fd, #listeners, not handler)
   return #listeners
 end
 
 ---@param files table<string, string>
 ---@param number integer
+---@param amended? perigee.Settings which replace the thread's if the version is committed
 ---@return perigee.Version? version
 ---@return string? problem
-function M.prepare(files, number)
+function M.prepare(files, number, amended)
   allow_memory(number, true)
-  local version, problem = versions.load(files, settings, SERVICES, number)
+  local version, problem = versions.load(files, amended or settings, SERVICES, number)
   allow_memory(number, false)
   fleet.wipe_views()
   return version, problem
@@ -167,7 +189,7 @@ function M.commit(version)
   if M.live then
     retire(M.live)
   end
-  M.live = version
+  M.live, settings = version, version.settings
   -- Compiled traces refer to the functions that they ran, and would keep old versions alive.
   jit.flush()
   collectgarbage()

@@ -1,6 +1,7 @@
 -- The public routes: those that are proxied, and those that the router answers itself.
 local answer = require("perigee.request.answer")
 local dialects = require("perigee.dialects")
+local engine_routes = require("perigee.engine_routes")
 local failures = require("perigee.request.failures")
 local fleet = require("perigee.fleet")
 local json = require("perigee.core.json")
@@ -40,7 +41,9 @@ local routes = {
       elseif fleet.current.is_stale then
         return answer.send(s, 503, '{"status":"Service discovery module is down."}')
       end
-      answer.send(s, 200, '{"status":"healthy"}')
+      local config = fleet.current.dynamic_config
+      local more = config and ',"dynamic_config":' .. json.encode(config) or ""
+      answer.send(s, 200, '{"status":"healthy"' .. more .. "}")
     end,
   },
   ["/version"] = {
@@ -60,6 +63,10 @@ local routes = {
   },
   ["/prometheus/metrics"] = { GET = stage_metrics.serve },
   ["/perf_metrics"] = { GET = perf.serve },
+  ["/engines"] = { GET = engine_routes.list },
+  ["/sleep"] = { POST = engine_routes.sleep_call },
+  ["/wake_up"] = { POST = engine_routes.sleep_call },
+  ["/is_sleeping"] = { GET = engine_routes.sleep_call },
   ["/v1/models"] = {
     GET = function(s)
       local cards = json.array()

@@ -5,6 +5,7 @@ local messages = require("perigee.messages")
 local metaserver = require("perigee.split.metaserver")
 local node = require("perigee.node")
 local perf = require("perigee.perf")
+local questions = require("perigee.questions")
 local server = require("perigee.core.server")
 local system = require("perigee.core.system")
 local tables = require("perigee.util.tables")
@@ -20,6 +21,10 @@ local prepared
 ---@type integer?
 local metaserver_tag
 
+-- While the dynamic configuration changes, a new fleet waits for the rest of the change.
+---@type { fleet?: perigee.FleetDescription }?
+local held
+
 -- The control thread waits for an answer to each of these. It is a problem, or nil.
 ---@type table<string, fun(message: table): string?>
 local COMMANDS = {}
@@ -31,12 +36,23 @@ end
 
 function COMMANDS.prepare(message)
   local problem
-  prepared, problem = node.prepare(message.files, message.number)
+  prepared, problem = node.prepare(message.files, message.number, message.settings)
   return problem
 end
 
 function COMMANDS.discard()
   prepared = nil
+end
+
+function COMMANDS.hold_fleet()
+  held = {}
+end
+
+function COMMANDS.release_fleet()
+  if held and held.fleet then
+    node.install(held.fleet)
+  end
+  held = nil
 end
 
 function COMMANDS.commit(message)
@@ -47,6 +63,7 @@ function COMMANDS.commit(message)
   function version.report_trial(event)
     messages.send(messages.CONTROL, { kind = "trial", number = number, event = event })
   end
+  COMMANDS.release_fleet(message)
   node.commit(version)
 end
 
@@ -60,13 +77,18 @@ end
 local NOTICES = tables.copy(metaserver.NOTICES)
 
 function NOTICES.fleet(message)
-  node.install(message.fleet)
+  if held then
+    held.fleet = message.fleet
+  else
+    node.install(message.fleet)
+  end
 end
 
 function NOTICES.evacuate(message)
   server.evacuate(members.open(message.backend), message.is_hung)
 end
 
+NOTICES.answer = questions.on_answer
 NOTICES.perf_reply = perf.on_reply
 
 function NOTICES.fail_health()

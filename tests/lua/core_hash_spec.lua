@@ -26,6 +26,10 @@ describe("hashes", function()
     assert.is_false(hash.equal("key", ""))
   end)
 
+  it("give the same UUID as Python's uuid5 in the DNS namespace", function()
+    assert.equal("ce0ca0c3-1644-5da0-9d10-9623fa7d661c", hash.uuid5("vllm-llama-0"))
+  end)
+
   it("name a bad argument", function()
     for message, call in pairs({
       ["text must be a string, not nil"] = { hash.digest },

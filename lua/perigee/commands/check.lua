@@ -1,5 +1,6 @@
 -- `perigee check DIR`: loads a script directory as the router would, and tries each script on
 -- sample requests and fleets.
+local backend_options = require("perigee.options.backends")
 local backends = require("perigee.testing.backends")
 local chain = require("perigee.scripts.chain")
 local figures = require("perigee.scraping.figures")
@@ -123,7 +124,8 @@ local function make_fleet(settings, fields_of)
   for i, entry in ipairs(settings.backends[1] and settings.backends or { {}, {}, {} }) do
     for _, model in ipairs(fields_of(i) and (entry.models or { "m" }) or {}) do
       local fields = assert(fields_of(i))
-      fields.url, fields.model, fields.labels = entry.url, model, entry.labels
+      fields.url, fields.model, fields.labels =
+        entry.url, model, backend_options.labels_of(entry, model)
       fields.weight, fields.role, fields.fallback_only =
         entry.weight, entry.role, entry.fallback_only
       views[#views + 1] = backends.new(fields)

@@ -2,12 +2,14 @@
 local access = require("perigee.access")
 local admin = require("perigee.control.admin")
 local discovery = require("perigee.control.discovery")
+local dynamic_config = require("perigee.control.dynamic_config")
 local events = require("perigee.control.events")
 local export = require("perigee.export")
 local kubernetes = require("perigee.kubernetes")
 local listen = require("perigee.util.listen")
 local messages = require("perigee.messages")
 local metaserver = require("perigee.split.metaserver")
+local model_checks = require("perigee.health.model_checks")
 local monitoring = require("perigee.health")
 local node = require("perigee.node")
 local options = require("perigee.options")
@@ -15,6 +17,7 @@ local own_metrics = require("perigee.metrics.own")
 local perf = require("perigee.perf")
 local perf_keeper = require("perigee.perf.keeper")
 local precise = require("perigee.precise")
+local questions = require("perigee.questions")
 local recording = require("perigee.export.recording")
 local releases = require("perigee.control.releases")
 local reload = require("perigee.control.reload")
@@ -25,6 +28,7 @@ local script_sources = require("perigee.control.script_sources")
 local server = require("perigee.core.server")
 local shared = require("perigee.core.shared")
 local shutdown = require("perigee.control.shutdown")
+local sleep = require("perigee.health.sleep")
 local stage_metrics = require("perigee.metrics.stages")
 local stats_logger = require("perigee.stats.logger")
 local system = require("perigee.core.system")
@@ -107,6 +111,9 @@ local function start(settings)
   scraping.start(settings)
   perf_keeper.start(settings)
   monitoring.start(settings)
+  model_checks.start(settings)
+  sleep.start(settings)
+  dynamic_config.configure(settings)
   precise.start(settings)
   problem = kubernetes.follow(settings)
   if problem then
@@ -123,6 +130,7 @@ local function start(settings)
   end
   if not problem then
     task.spawn(reload.watch, settings, fingerprint)
+    dynamic_config.start(settings)
   end
   return problem
 end
@@ -142,6 +150,8 @@ local function handle_messages(stop)
     done = workers.on_done,
     idle = shutdown.on_worker_idle,
     trial = reload.on_trial,
+    question = questions.on_question,
+    answer = questions.on_answer,
     perf_pair = perf_keeper.on_pair,
     perf_collect = perf_keeper.on_collect,
     perf_take = perf_keeper.on_take,

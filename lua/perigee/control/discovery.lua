@@ -18,7 +18,7 @@ local POLL_SECONDS = 0.002
 local BATCH_SECONDS = 0.02
 
 ---@type perigee.FleetDescription
-M.description = { entries = {}, first_seen = {} }
+M.description = { entries = {}, first_seen = {}, failing = {} }
 
 M.suggest_kind = probing.suggest_kind
 
@@ -89,6 +89,7 @@ local function probe_for(source, given, previous)
   local is_same_url = previous and previous.entry.url == given.url
   local probe = probing.start(given, settings, is_same_url and previous or nil)
   probe.entry.source = source
+  probe.entry.created = previous and previous.entry.created or os.time()
   return probe
 end
 

@@ -51,15 +51,18 @@ end
 ---@param files table<string, string>
 ---@param may_roll_back boolean
 ---@param is_rollback? boolean
+---@param change? { settings: perigee.Settings, before_commit: fun(): string? }
 ---@return string? problem
-function M.release(files, may_roll_back, is_rollback)
+function M.release(files, may_roll_back, is_rollback, change)
   local previous = M.live
   local number = previous and previous.number + 1 or 1
-  local version, problem = node.prepare(files, number)
+  local settings = change and change.settings
+  local version, problem = node.prepare(files, number, settings)
   if not version then
     return problem
   end
-  problem = workers.ask({ kind = "prepare", files = files, number = number })
+  problem = workers.ask({ kind = "prepare", files = files, number = number, settings = settings })
+    or change and change.before_commit()
   if problem then
     workers.ask({ kind = "discard" })
     return problem
@@ -83,6 +86,18 @@ function M.release(files, may_roll_back, is_rollback)
     own_metrics.count_reload(is_rollback and "rolled_back" or "ok")
   end
   announce(version)
+end
+
+-- Loads the live files again, under other settings.
+---@param settings perigee.Settings
+---@param before_commit fun(): string? runs once they have loaded; it may wait, or give a problem
+---@return string? problem
+function M.reconfigure(settings, before_commit)
+  local last_error = M.last_error -- the directory is as it was
+  local change = { settings = settings, before_commit = before_commit }
+  local problem = M.release(assert(M.live).files, false, false, change)
+  M.last_error = last_error
+  return problem
 end
 
 ---@param message { number: integer, event: "began"|"failed" }

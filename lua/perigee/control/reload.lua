@@ -20,6 +20,9 @@ local wake = task.signal()
 ---@type { problem?: string, done: perigee.core.Signal }[]
 local requests = {}
 
+---@type { run: fun(): string?, problem?: string, done: perigee.core.Signal }[]
+local jobs = {}
+
 ---@param directory? string
 ---@return table<string, string>? contents
 ---@return string fingerprint_or_problem
@@ -113,6 +116,11 @@ local function step(watch)
   if releases.is_failing() then
     releases.roll_back()
   end
+  local job = table.remove(jobs, 1)
+  if job then
+    job.problem = select(2, xpcall(job.run, debug.traceback))
+    job.done:notify()
+  end
   local answered = requests
   if #answered > 0 then
     requests = {}
@@ -155,6 +163,17 @@ function M.request()
   wake:notify()
   request.done:wait()
   return request.problem
+end
+
+-- Runs `run` between releases, and waits for it. One task at a time may ask.
+---@param run fun(): string?
+---@return string? problem
+function M.in_turn(run)
+  local job = { run = run, done = task.signal() }
+  jobs[#jobs + 1] = job
+  wake:notify()
+  job.done:wait()
+  return job.problem
 end
 
 ---@param message { number: integer, event: "began"|"failed" }

@@ -22,12 +22,18 @@ local M = {}
 ---@field first_seen table<string, integer> when each model that was ever served appeared
 ---@field has_had_roles? boolean the stages' metrics are counted
 ---@field is_stale? boolean discovery has died
+---@field failing? table<string, table<string, string>> each failed check, by URL and model
+---@field aliases? table<string, string>
+---@field dynamic_config? table for /health
 
 ---@class perigee.Fleet
 ---@field pools table<string, perigee.Pool>
 ---@field models string[] those with a backend now, in the order of the backends
 ---@field first_seen table<string, integer>
 ---@field is_stale? boolean
+---@field entries perigee.BackendEntry[]
+---@field aliases? table<string, string>
+---@field dynamic_config? table
 ---@field has_encoders? boolean
 ---@field slots integer above that of every backend in the prefix index
 
@@ -35,7 +41,7 @@ local M = {}
 ---@param first_seen table<string, integer>
 ---@return perigee.Fleet
 function M.new(all, first_seen)
-  local fleet = { pools = {}, models = {}, first_seen = first_seen, slots = 0 }
+  local fleet = { pools = {}, models = {}, entries = {}, first_seen = first_seen, slots = 0 }
   for _, member in ipairs(all) do
     local model = member.model
     if not fleet.pools[model] then
@@ -61,6 +67,17 @@ end
 
 M.current = M.new({}, {})
 
+---@param description perigee.FleetDescription
+---@param entry perigee.BackendEntry
+---@return string[]
+local function passing_models(description, entry)
+  local failing, models = description.failing and description.failing[entry.url], {}
+  for _, model in ipairs(entry.models or {}) do
+    models[#models + 1] = not (failing and failing[model]) and model or nil
+  end
+  return models
+end
+
 -- A backend that stays keeps its table, so scripts can use it as a key.
 ---@param description perigee.FleetDescription
 function M.install(description)
@@ -71,7 +88,7 @@ function M.install(description)
     end
   end
   for _, entry in ipairs(description.entries) do
-    for _, model in ipairs(entry.models or {}) do
+    for _, model in ipairs(passing_models(description, entry)) do
       local name = entry.url .. " " .. model
       local member = known[name]
       known[name] = nil
@@ -86,6 +103,8 @@ function M.install(description)
   end
   M.current = M.new(all, description.first_seen)
   M.current.is_stale = description.is_stale
+  M.current.entries, M.current.aliases = description.entries, description.aliases
+  M.current.dynamic_config = description.dynamic_config
 end
 
 -- Undoes what scripts have written on the backends' tables.

@@ -1,6 +1,7 @@
 -- One backend as it serves one model: the runtime's record, and the plain table that scripts get.
 -- The runtime never reads that table back, so a script that writes on it misleads only itself.
 local backend = require("perigee.core.backend")
+local backends = require("perigee.options.backends")
 local engines = require("perigee.fleet.engine")
 local ffi = require("ffi")
 local health = require("perigee.fleet.health")
@@ -158,7 +159,8 @@ function M.describe(member, entry)
     view[field] = nil
   end
   view.url, view.model, view.role = member.url, member.model, entry.role
-  view.labels, view.weight, view.capacity = tables.copy(entry.labels), entry.weight, entry.capacity
+  view.labels = backends.labels_of(entry, member.model)
+  view.weight, view.capacity = entry.weight, entry.capacity
   view.engine_kind, view.fallback_only = entry.engine_kind, entry.fallback_only
   view.upstream_model, view.context_length = entry.upstream_model, entry.context_length
   view.state = new_state(member.handle)

@@ -145,7 +145,7 @@ function Monitor:catch_up()
   end
   if changed(health.ASLEEP) then
     local is_asleep = health.has(state, health.ASLEEP)
-    self:log("info", is_asleep and "is asleep: its metrics say so" or "is no longer asleep")
+    self:log("info", is_asleep and "is asleep" or "is no longer asleep")
   end
   if changed(health.DRAINING) then
     local is_draining = health.has(state, health.DRAINING)

@@ -1,4 +1,4 @@
--- Keeps the options of features that do not exist yet from pretending to work.
+-- Keeps the options that do nothing here from pretending to work.
 local M = {}
 
 local NOT_AVAILABLE = "not available in this version"
@@ -10,6 +10,8 @@ function M.remark(option)
   local unavailable = option.unavailable
   if type(unavailable) == "table" then
     return ("%s is %s."):format(table.concat(unavailable, " or "), NOT_AVAILABLE)
+  elseif option.instead then
+    return unavailable == "fails" and "Refused." or "No effect."
   elseif unavailable == "fails" then
     return "Not available in this version."
   end
@@ -18,13 +20,16 @@ end
 
 ---@param option perigee.RouterOption
 ---@param given perigee.Given
+---@param warnings string[] is added to
 ---@return string? cause
-function M.check(option, given)
+function M.check(option, given, warnings)
   local unavailable, value = option.unavailable, given.value
   if not value then
     return nil
   elseif unavailable == "fails" then
-    return NOT_AVAILABLE
+    return option.instead or NOT_AVAILABLE
+  elseif option.instead then
+    table.insert(warnings, ("%s has no effect: %s"):format(given.origin, option.instead))
   elseif type(unavailable) == "table" then
     for _, name in ipairs(unavailable) do
       if value == name or (type(value) == "table" and value[name]) then

@@ -1,4 +1,5 @@
 -- Backend entries: made from a table of fields, and merged to one for each URL.
+local model_types = require("perigee.health.model_types")
 local precise = require("perigee.options.precise")
 local split = require("perigee.options.split")
 local suggest = require("perigee.util.suggest")
@@ -12,6 +13,9 @@ local M = {}
 ---@class perigee.BackendEntry: perigee.Url
 ---@field models? string[] nil: ask the engine
 ---@field labels table<string, string>
+---@field model_type? string
+---@field by_model? table<string, perigee.ModelTraits> for the models of a URL's repeats
+---@field created? integer when the router first saw it
 ---@field weight number
 ---@field capacity? integer
 ---@field role "both"|"encode"|"prefill"|"decode"
@@ -31,6 +35,10 @@ local M = {}
 ---@field can_sleep? boolean it is to be asked whether it does
 ---@field is_marked_asleep? boolean by its source, which counts if the engine does not say
 
+---@class perigee.ModelTraits
+---@field label? string in place of the entry's label `model`
+---@field model_type? string
+
 ---@class perigee.BackendContext: perigee.OptionContext
 ---@field engine_kind? string for an entry that names none
 ---@field capacity? integer likewise
@@ -48,6 +56,8 @@ M.FIELDS = {
   { name = "models", type = "list", default_help = "ask the engine",
     help = "the models that it serves" },
   { name = "model", type = "string", help = "one model, in place of `models`" },
+  { name = "model_type", type = "choice", choices = model_types.NAMES,
+    help = "what `--static-backend-health-checks` asks its models for" },
   { name = "labels", type = "map", help = "names and values, as text, for policies to read" },
   { name = "weight", type = "number", default = 1, above = 0,
     help = "its share of the load, for policies that use weights" },
@@ -177,6 +187,7 @@ function M.build(fields, context)
     "kv_replay",
     "kv_ranks",
     "labels",
+    "model_type",
     "weight",
     "capacity",
     "role",
@@ -215,19 +226,57 @@ function M.identity(entry)
   return ("%s %s %d %s"):format(entry.tls, entry.host:lower(), entry.port, entry.prefix)
 end
 
--- Adds the models of `repeated` to `first`, which has the same URL. All else must agree.
+-- The labels of the backend as it serves one model, in a new table.
+---@param entry perigee.BackendEntry
+---@param model string?
+---@return table<string, string>
+function M.labels_of(entry, model)
+  local labels, traits = tables.copy(entry.labels), entry.by_model and entry.by_model[model]
+  if traits then
+    labels.model = traits.label
+  end
+  return labels
+end
+
+-- What repeats of a URL have to agree on.
+---@param entry perigee.BackendEntry
+---@return table
+local function common_part(entry)
+  local common = tables.copy(entry)
+  common.url, common.models, common.key_file = nil, nil, entry.key
+  if entry.models then
+    common.model_type, common.labels = nil, tables.copy(entry.labels)
+    common.labels.model = nil
+  end
+  return common
+end
+
+-- Adds the models of `repeated` to `first`, which has the same URL, each with its label and type.
+-- All else must agree.
 ---@param first perigee.BackendEntry
 ---@param repeated perigee.BackendEntry
 ---@return string? cause
 function M.merge(first, repeated)
   local template = "%s is listed again %s; repeats of a URL may differ only in their models"
+    .. ", and in each model's label and type"
   if (first.models == nil) ~= (repeated.models == nil) then
     return ("%s is listed both with and without models"):format(first.url)
   end
+  local ours, theirs = common_part(first), common_part(repeated)
   for _, field in ipairs(M.FIELDS) do
-    local name = field.name == "key_file" and "key" or field.name
-    if name ~= "url" and name ~= "models" and not tables.equal(first[name], repeated[name]) then
+    if not tables.equal(ours[field.name], theirs[field.name]) then
       return template:format(first.url, "with a different value for " .. field.name)
+    end
+  end
+  local label, model_type = repeated.labels.model, repeated.model_type
+  for _, model in ipairs(repeated.models or {}) do
+    if tables.index_of(first.models, model) then
+      if M.labels_of(first, model).model ~= label then
+        return ("%s is listed again with another label for %s"):format(first.url, text.quote(model))
+      end
+    elseif label ~= first.labels.model or model_type ~= first.model_type then
+      first.by_model = first.by_model or {}
+      first.by_model[model] = { label = label, model_type = model_type }
     end
   end
   first.models = first.models and add_new(first.models, repeated.models)

@@ -125,6 +125,53 @@ M.map = {
   end,
 }
 
+---@param entry { name: string, value: string? }
+---@return string? alias
+---@return string model_or_cause
+local function split_alias(entry)
+  local alias, model = entry.name, entry.value
+  if alias:find("|", 1, true) then
+    return nil, "an alias cannot carry parameters; set them in a plugin's on_request"
+  elseif not model and alias:find(":.*:") then
+    return nil, ("%s has several colons; write ALIAS=MODEL"):format(text.quote(alias))
+  elseif not model then
+    alias, model = alias:match("^([^:]*):?(.*)$")
+  end
+  alias, model = text.trim(alias), text.trim(model)
+  if alias == "" or model == "" then
+    return nil, "expected ALIAS:MODEL, not " .. text.quote(entry.name)
+  end
+  return alias, model
+end
+
+-- ALIAS:MODEL or ALIAS=MODEL pairs.
+M.aliases = {
+  annotation = "table<string, string>",
+  placeholder = "ALIAS:MODEL,...",
+  default = {},
+  takes_tables = true,
+  parse = function(given, option, context)
+    local entries, cause, place = read_entries(given, text.split_list, context)
+    if not entries then
+      return nil, cause, place
+    end
+    local aliases = {}
+    for _, entry in ipairs(entries) do
+      local alias, model = split_alias(entry)
+      if not alias then
+        return nil, model, entry.place
+      elseif (aliases[alias] or model) ~= model then
+        return nil, ("%s stands for two models"):format(text.quote(alias)), entry.place
+      end
+      aliases[alias], cause = scalars.string.parse(model, option, context)
+      if cause then
+        return nil, cause, entry.place
+      end
+    end
+    return aliases
+  end,
+}
+
 -- A value may hold commas, so only a comma before SCRIPT.OPTION= starts another assignment.
 ---@param written string
 ---@return string[]

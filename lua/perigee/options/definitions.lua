@@ -11,12 +11,15 @@ local url = require("perigee.util.url")
 -- or is "ignored"; a list names the choices that fail. Delete the field to switch it on.
 ---@class perigee.RouterOption: perigee.Option
 ---@field unavailable? "fails"|"ignored"|string[]
+---@field instead? string why an unavailable option never applies here, and what to use
 ---@field also_variable? string is read before the option's PERIGEE_* variable
 ---@field check? fun(settings: perigee.Settings): string? returns what is wrong with a given value
 
 local MAX_DEFAULT_WORKERS = 8
 local MILLION = 1000000
 local MONTH = "720h"
+local NO_LMCACHE = "Perigee reads vLLM's KV events (--precise), not an LMCache controller"
+local NO_SENTRY = "nothing is sent to Sentry; use --log-format json and --otel-endpoint"
 
 ---@return integer
 local function default_workers()
@@ -55,16 +58,30 @@ local function check_access_log_notes(settings)
   end
 end
 
+---@param settings perigee.Settings
+---@return string?
+local function check_root_path(settings)
+  if (settings.root_path or ""):find("[%c ?#]") then
+    return "expected a path such as /llm, with no space, ? or #"
+  end
+end
+
 -- stylua: ignore
 ---@type perigee.RouterOption[]
 return {
   { section = "Serving",
     name = "config", type = "path", placeholder = "FILE",
     help = "read options and backends from a YAML or JSON file" },
+  { name = "dynamic-config-yaml", type = "path", placeholder = "FILE",
+    help = "such a file that wins over the flags, and is applied again whenever it changes" },
+  { name = "dynamic-config-json", type = "path", placeholder = "FILE",
+    help = "the same; either flag takes either format" },
   { name = "host", type = "host", default = "0.0.0.0", baseline = true,
     help = "the address to listen on" },
   { name = "port", type = "integer", default = 8001, min = 0, max = 65535, baseline = true,
     help = "the port to listen on; 0 takes any free one" },
+  { name = "root-path", type = "string", placeholder = "PATH", check = check_root_path,
+    help = "a prefix under which the routes are served too, for a proxy that keeps it" },
   { name = "workers", type = "integer", min = 1, max = 64, default = default_workers,
     default_help = "the CPUs that affinity and the cgroup allow, at most " .. MAX_DEFAULT_WORKERS,
     help = "threads that serve requests" },
@@ -93,8 +110,8 @@ return {
     help = "the sites whose pages may call the router, or * for all" },
 
   { section = "Backends",
-    name = "service-discovery", type = "choice", choices = { "static", "k8s", "none" },
-    default = "static", baseline = true,
+    name = "service-discovery", type = "choice", default = "static", baseline = true,
+    choices = { "static", "k8s", "external-only", "none" },
     help = "how backends are found; none leaves it to scripts and the admin API" },
   { name = "static-backends", type = "list", placeholder = "URL,URL", baseline = true,
     help = "the engines' base URLs; repeat a URL to give it several models" },
@@ -106,6 +123,12 @@ return {
   { name = "default-model", type = "string", placeholder = "MODEL",
     default_help = "the only model, if there is just one",
     help = "the model of a request that names none" },
+  { name = "static-model-types", type = "list", placeholder = "TYPE,TYPE",
+    help = "the type of each URL's model, in the same order, for the checks of models" },
+  { name = "static-aliases", type = "aliases",
+    help = "other names for models; write ALIAS=MODEL if a name has a colon" },
+  { name = "external-providers-config", type = "path", placeholder = "FILE",
+    help = "production-stack's file of hosted APIs, which become backends" },
   { name = "engine-kind", type = "choice", placeholder = "KIND", choices = backends.ENGINE_KINDS,
     default = "auto",
     help = "what engine the backends are" },
@@ -126,6 +149,16 @@ return {
     help = "failed checks in a row that eject a backend" },
   { name = "health-check-passes", type = "integer", default = 1, min = 1, max = 1000,
     help = "passed checks in a row that bring it back" },
+  { name = "backend-health-check-timeout-seconds", type = "time", above = 0, max = MONTH,
+    help = "production-stack's name for --health-check-timeout" },
+  { name = "static-backend-health-checks", type = "switch",
+    help = "also check each model that has a type, with a tiny real request" },
+  { name = "static-backend-health-check-interval", type = "time", default = 60, above = 0,
+    max = MONTH,
+    help = "time between the checks of a model" },
+  { name = "static-backend-health-check-timeout-seconds", type = "time", default = 10, above = 0,
+    max = MONTH,
+    help = "time for one of them" },
   { name = "eject-after", type = "integer", default = 3, min = 0, max = MILLION,
     help = "broken answers in a row that eject a backend; with 0, only checks eject" },
   { name = "slow-start", type = "time", default = 10, min = 0, max = MONTH,
@@ -138,6 +171,8 @@ return {
   { section = "Retries and resuming",
     name = "max-attempts", type = "integer", default = 3, min = 1, max = 100,
     help = "backends that a request tries before its first output" },
+  { name = "max-instance-failover-reroute-attempts", type = "integer", min = 0, max = 99,
+    help = "production-stack's name for --max-attempts, less the first" },
   { name = "retry-backoff", type = "time", default = 0.02, min = 0, max = 60,
     help = "the longest pause before the first retry; it doubles for each further one" },
   { name = "retry-budget", type = "number", default = 0.2, min = 0, max = 100,
@@ -228,17 +263,19 @@ return {
   { name = "precise-index-size", type = "size", default = "256MiB", min = 0, max = "1024GiB",
     help = "memory for the engines' blocks, and as much again for requests' token ids" },
   { name = "kv-aware-threshold", type = "integer", unavailable = "ignored",
+    instead = NO_LMCACHE,
     help = "production-stack's; here the policy weighs a match against the load" },
   { name = "lmcache-controller-port", type = "integer", unavailable = "ignored",
+    instead = NO_LMCACHE,
     help = "production-stack's; there is no LMCache controller" },
   { name = "lmcache-controller-reply-port", type = "integer", unavailable = "ignored",
-    help = "likewise" },
+    instead = NO_LMCACHE, help = "likewise" },
   { name = "lmcache-controller-heartbeat-port", type = "integer", unavailable = "ignored",
-    help = "likewise" },
+    instead = NO_LMCACHE, help = "likewise" },
   { name = "lmcache-health-check-interval", type = "integer", unavailable = "ignored",
-    help = "likewise" },
+    instead = NO_LMCACHE, help = "likewise" },
   { name = "lmcache-worker-timeout", type = "integer", unavailable = "ignored",
-    help = "likewise" },
+    instead = NO_LMCACHE, help = "likewise" },
 
   { section = "Admin API",
     name = "admin-port", type = "integer", min = 0, max = 65535, default_help = "off",
@@ -367,6 +404,20 @@ return {
   { name = "k8s-service-account-dir", type = "path", placeholder = "DIR",
     default = "/var/run/secrets/kubernetes.io/serviceaccount",
     help = "where a pod has its token, ca.crt and namespace" },
+
+  { section = "Python and Sentry",
+    name = "callbacks", type = "string", placeholder = "OBJECT", unavailable = "fails",
+    instead = "Python callbacks cannot run here; write pre_request as a plugin's on_request,"
+      .. " and post_request as its on_finish, in --script-dir (see docs/migrating.md)",
+    help = "production-stack's; write a plugin instead" },
+  { name = "request-rewriter", type = "choice", choices = { "noop" }, default = "noop",
+    help = "production-stack's; to rewrite requests, write a plugin" },
+  { name = "sentry-dsn", type = "secret", placeholder = "DSN", unavailable = "ignored",
+    instead = NO_SENTRY, help = "production-stack's; nothing is sent to Sentry" },
+  { name = "sentry-traces-sample-rate", type = "number", min = 0, max = 1, unavailable = "ignored",
+    instead = "use --otel-sample-ratio", help = "likewise" },
+  { name = "sentry-profile-session-sample-rate", type = "number", min = 0, max = 1,
+    unavailable = "ignored", instead = NO_SENTRY, help = "likewise" },
 
   { section = "Files and batches",
     name = "enable-batch-api", type = "switch", baseline = true, unavailable = "fails",

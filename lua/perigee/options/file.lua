@@ -1,4 +1,6 @@
--- Options from the file that --config names.
+-- Options from the file that --config or --dynamic-config-yaml names.
+local files = require("perigee.core.files")
+local model_map = require("perigee.options.model_map")
 local suggest = require("perigee.util.suggest")
 local tables = require("perigee.util.tables")
 local text = require("perigee.util.text")
@@ -10,6 +12,9 @@ local M = {}
 local MAX_FILE = 4 * 1024 * 1024
 
 ---@class perigee.ConfigFile
+---@field path string
+---@field content string
+---@field line_of perigee.YamlLines
 ---@field given table<string, perigee.Given>
 ---@field root table
 ---@field context perigee.BackendContext
@@ -28,7 +33,7 @@ local function read_keys(options, file, warnings)
   end
   by_key.config = nil
 
-  local root, seen = file.root, {}
+  local root, seen, expand_models = file.root, {}, nil
   for _, spelled in ipairs(tables.sorted_keys(root)) do
     local key, at = spelled:gsub("-", "_"), file.locate({ root, spelled })
     local option, origin = by_key[key], at .. ": " .. spelled
@@ -41,12 +46,22 @@ local function read_keys(options, file, warnings)
       return ("%s: unknown key %s%s"):format(at, text.quote(spelled), hint)
     end
     seen[key] = spelled
-    if option then
+    local written = root[spelled]
+    if
+      key == "static_models"
+      and type(written) == "table"
+      and written[1] == nil
+      and next(written)
+    then
+      function expand_models()
+        return model_map.expand(file, written, origin)
+      end
+    elseif option then
       local context = tables.copy(file.context)
       function context.warn(message)
         warnings[#warnings + 1] = origin .. ": " .. message
       end
-      local given = context.written(root, spelled) or root[spelled]
+      local given = context.written(root, spelled) or written
       local value, cause, place = values.parse(option, given, context)
       if cause then
         return ("%s: %s: %s"):format(file.locate(place) or at, spelled, cause)
@@ -54,38 +69,68 @@ local function read_keys(options, file, warnings)
       file.given[key] = { value = value, origin = origin }
     end
   end
+  return expand_models and expand_models()
 end
 
----@param options perigee.Option[]
+-- For a running router: it waits, and holds up no loop.
 ---@param path string
----@param warnings string[] is added to
+---@return string? content
+---@return string? cause
+function M.read_text(path)
+  local bytes, cause = files.read(path, MAX_FILE)
+  if not bytes then
+    return nil, ("cannot read %s: %s"):format(text.quote(path), cause)
+  end
+  return text.clean(bytes)
+end
+
+-- Any YAML or JSON file, with none of its keys read.
+---@param path string
+---@param content? string in place of what is on disk
 ---@return perigee.ConfigFile? file
 ---@return string? cause
-function M.read(options, path, warnings)
-  local content, problem = text.read_file(path, MAX_FILE)
+function M.open(path, content)
+  local problem
+  if not content then
+    content, problem = text.read_file(path, MAX_FILE)
+  end
   if not content then
     return nil, problem
   end
   local root, lines, written = yaml.parse(content, path)
   if not root then
     return nil, lines --[[@as string]]
-  elseif root[1] ~= nil then
-    return nil, ('%s:%d: expected "key: value" lines, not a list'):format(path, lines(root))
   end
-  local file = {
+  return {
+    path = path,
+    content = content,
     given = {},
     root = root,
     context = { directory = path:match("^.*/") or "", written = written },
+    line_of = lines,
     locate = function(place)
       local line = place and lines(place[1], place[2])
       return line and ("%s:%d"):format(path, line)
     end,
   }
-  local cause = read_keys(options, file, warnings)
-  if cause then
+end
+
+---@param options perigee.Option[]
+---@param path string
+---@param warnings string[] is added to
+---@param content? string in place of what is on disk
+---@return perigee.ConfigFile? file
+---@return string? cause
+function M.read(options, path, warnings, content)
+  local file, cause = M.open(path, content)
+  if not file then
     return nil, cause
+  elseif file.root[1] ~= nil then
+    return nil,
+      ('%s:%d: expected "key: value" lines, not a list'):format(path, file.line_of(file.root))
   end
-  return file
+  cause = read_keys(options, file, warnings)
+  return not cause and file or nil, cause
 end
 
 -- One key's value, unchecked, whatever is wrong with the others.

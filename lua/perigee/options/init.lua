@@ -1,14 +1,18 @@
--- The router's settings, from flags, variables, the configuration file and defaults, in that order.
+-- The router's settings, from the dynamic file, flags, variables, the configuration file and
+-- defaults, in that order.
 local access = require("perigee.options.access")
 local availability = require("perigee.options.availability")
 local config_file = require("perigee.options.file")
 local definitions = require("perigee.options.definitions")
+local dynamic = require("perigee.options.dynamic")
 local environment = require("perigee.options.environment")
 local otel = require("perigee.options.otel")
 local parser = require("perigee.options.parser")
 local precise = require("perigee.options.precise")
+local providers = require("perigee.options.providers")
 local split = require("perigee.options.split")
 local static = require("perigee.options.static")
+local synonyms = require("perigee.options.synonyms")
 local system = require("perigee.core.system")
 local values = require("perigee.options.values")
 
@@ -56,12 +60,91 @@ local function check_given(settings, given)
   for _, option in ipairs(definitions) do
     local entry = given[values.key_of(option)]
     if entry then
-      local cause = availability.check(option, entry) or option.check and option.check(settings)
+      local cause = availability.check(option, entry, settings.warnings)
+        or option.check and option.check(settings)
       if cause then
         return entry.origin .. ": " .. cause
       end
     end
   end
+end
+
+-- All that the dynamic file is laid over. It is read once.
+---@class perigee.BaseOptions
+---@field given table<string, perigee.Given>
+---@field file? perigee.ConfigFile
+---@field env table<string, string>
+---@field is_tool boolean
+---@field dynamic? perigee.DynamicConfig as at the start
+
+-- Kept apart from the settings, which are sent to the workers.
+---@type table<perigee.Settings, perigee.BaseOptions>
+local bases = setmetatable({}, { __mode = "k" })
+
+---@param base perigee.BaseOptions
+---@param top? perigee.ConfigFile the dynamic file
+---@param warnings string[] is added to
+---@return perigee.Settings? settings
+---@return string|perigee.DynamicConfig|nil cause_or_config
+local function resolve(base, top, warnings)
+  local given, file, env = base.given, base.file, base.env
+  if top then
+    local has_list = top.root.backends ~= nil
+    given = overlay({ has_list and static.without_lists(given) or given, top.given })
+    file = has_list and top or file
+  end
+  local settings, cause = parser.complete(definitions, given)
+  if not settings then
+    return nil, cause
+  end
+  ---@cast settings perigee.Settings
+  settings.backends, settings.warnings = {}, warnings
+  cause = check_given(settings, given)
+    or access.fill(settings, given)
+    or otel.fill(settings, given, env)
+    or synonyms.fill(settings, given)
+    or static.fill(settings, given, file, base.is_tool)
+    or providers.fill(settings, given, env)
+    or precise.fill(settings, given)
+    or split.fill(settings, given, env)
+  if cause then
+    return nil, cause
+  end
+  return settings, top and dynamic.describe(top, settings, given)
+end
+
+---@param path string
+---@param warnings string[] is added to
+---@param content? string
+---@return perigee.ConfigFile? file
+---@return string? cause
+local function read_dynamic_file(path, warnings, content)
+  local file, cause = config_file.read(definitions, path, warnings, content)
+  local nested = file and (file.given.dynamic_config_yaml or file.given.dynamic_config_json)
+  if nested then
+    return nil, nested.origin .. ": a dynamic file cannot name another"
+  end
+  return file, cause
+end
+
+---@param base perigee.BaseOptions
+---@param warnings string[] is added to
+---@return perigee.Settings? settings
+---@return string|perigee.DynamicConfig|nil cause_or_config
+local function resolve_at_start(base, warnings)
+  local as_yaml, as_json =
+    base.given.dynamic_config_yaml or {}, base.given.dynamic_config_json or {}
+  local path = as_yaml.value or as_json.value
+  if not path then
+    return resolve(base, nil, warnings)
+  elseif as_yaml.value and as_json.value then
+    return nil, ("give %s or %s, not both"):format(as_yaml.origin, as_json.origin)
+  end
+  local top, cause = read_dynamic_file(path, warnings)
+  if not top then
+    return nil, cause
+  end
+  return resolve(base, top, warnings)
 end
 
 ---@param line perigee.CommandLine
@@ -82,19 +165,37 @@ local function gather(line, env, is_tool)
     end
   end
   local given = overlay({ file and file.given or {}, variables, line.given })
-  local settings, problem = parser.complete(definitions, given)
+  local base = { given = given, file = file, env = env, is_tool = is_tool }
+  local settings, result = resolve_at_start(base, line.warnings)
   if not settings then
-    return nil, problem
+    return nil, result --[[@as string]]
   end
-  ---@cast settings perigee.Settings
-  settings.backends, settings.warnings = {}, line.warnings
-  cause = check_given(settings, given)
-    or access.fill(settings, given)
-    or otel.fill(settings, given, env)
-    or static.fill(settings, given, file, is_tool)
-    or precise.fill(settings, given)
-    or split.fill(settings, given, env)
-  return not cause and settings or nil, cause
+  bases[settings], base.dynamic = base, result
+  return settings
+end
+
+---@param settings perigee.Settings from `load`
+---@return perigee.DynamicConfig? # as it was at the start
+function M.dynamic_config_of(settings)
+  return bases[settings].dynamic
+end
+
+-- What the settings would be if the dynamic file had this content. Changes nothing.
+---@param settings perigee.Settings from `load`
+---@param content string
+---@return perigee.DynamicConfig? config
+---@return string? cause
+function M.with_dynamic_file(settings, content)
+  local base, warnings = bases[settings], {}
+  local top, cause = read_dynamic_file(assert(base.dynamic).path, warnings, content)
+  if not top then
+    return nil, cause
+  end
+  local resolved, result = resolve(base, top, warnings)
+  if not resolved then
+    return nil, result --[[@as string]]
+  end
+  return result --[[@as perigee.DynamicConfig]]
 end
 
 ---@param args string[]

@@ -38,6 +38,7 @@ local M = {}
 ---@class perigee.Given
 ---@field value any
 ---@field origin string for messages: the flag, the variable, or the file, line and key
+---@field origins? string[] the same for each item of a list, if they differ
 
 ---@class perigee.CommandLine
 ---@field given table<string, perigee.Given> by key

@@ -10,14 +10,6 @@ M.ALIAS = "kvaware"
 local MAX_PORT = 65535
 local MAX_IPC_PATH = 100
 local OWN_FLAGS = { "kv_events_port", "kv_replay_port", "kv_ranks" }
-local WITHOUT_EFFECT = {
-  "kv_aware_threshold",
-  "lmcache_controller_port",
-  "lmcache_controller_reply_port",
-  "lmcache_controller_heartbeat_port",
-  "lmcache_health_check_interval",
-  "lmcache_worker_timeout",
-}
 
 ---@class perigee.KvEndpoints
 ---@field events string
@@ -108,10 +100,6 @@ function M.fill(settings, given)
   end
 
   local warnings = settings.warnings
-  for _, key in ipairs(settings.precise and WITHOUT_EFFECT or {}) do
-    local advice = "%s has no effect: Perigee reads vLLM's KV events, not an LMCache controller"
-    warnings[#warnings + 1] = given[key] and advice:format(given[key].origin)
-  end
   for _, entry in ipairs(not settings.precise and settings.backends or {}) do
     if entry.kv_events and entry.kv_events ~= "off" then
       warnings[#warnings + 1] = ("backend %s: kv_events needs --precise"):format(entry.url)

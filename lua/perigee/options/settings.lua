@@ -9,8 +9,11 @@
 ---@field needs_key? boolean the public port asks for an API key
 ---@field recorder? perigee.Recorder once the file of --record-trace is open
 ---@field config? string
+---@field dynamic_config_yaml? string
+---@field dynamic_config_json? string
 ---@field host string
 ---@field port integer
+---@field root_path? string
 ---@field workers integer
 ---@field log_level "critical"|"error"|"warning"|"info"|"debug"|"trace"
 ---@field log_format "text"|"json"
@@ -21,11 +24,14 @@
 ---@field api_key_file? string
 ---@field key_file? string
 ---@field cors_origins? string[]
----@field service_discovery "static"|"k8s"|"none"
+---@field service_discovery "static"|"k8s"|"external-only"|"none"
 ---@field static_backends? string[]
 ---@field static_models? string[]
 ---@field static_model_labels? string[]
 ---@field default_model? string
+---@field static_model_types? string[]
+---@field static_aliases table<string, string>
+---@field external_providers_config? string
 ---@field engine_kind "auto"|"vllm"|"sglang"|"trtllm"|"llamacpp"|"openai"
 ---@field backend_capacity? integer
 ---@field engine_api_key? string
@@ -34,11 +40,16 @@
 ---@field health_check_timeout number
 ---@field health_check_failures integer
 ---@field health_check_passes integer
+---@field backend_health_check_timeout_seconds? number
+---@field static_backend_health_checks boolean
+---@field static_backend_health_check_interval number
+---@field static_backend_health_check_timeout_seconds number
 ---@field eject_after integer
 ---@field slow_start number
 ---@field drain_delay number
 ---@field drain_timeout number
 ---@field max_attempts integer
+---@field max_instance_failover_reroute_attempts? integer
 ---@field retry_backoff number
 ---@field retry_budget number
 ---@field retry_floor number
@@ -138,6 +149,11 @@
 ---@field kubeconfig? string
 ---@field k8s_context? string
 ---@field k8s_service_account_dir string
+---@field callbacks? string
+---@field request_rewriter "noop"
+---@field sentry_dsn? string
+---@field sentry_traces_sample_rate? number
+---@field sentry_profile_session_sample_rate? number
 ---@field enable_batch_api boolean
 ---@field file_storage_class "local_file"
 ---@field file_storage_path string

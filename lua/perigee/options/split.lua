@@ -100,6 +100,20 @@ function M.complete(entry, settings)
   return cause
 end
 
+-- A role is the engine's, so the labels of its models must agree on it.
+---@param entry perigee.BackendEntry
+---@param settings perigee.Settings
+---@return string? cause
+local function check_models_labels(entry, settings)
+  local labels = tables.copy(entry.labels)
+  for _, traits in pairs(entry.role == "both" and entry.by_model or {}) do
+    labels.model = traits.label
+    if M.role_of(labels, settings) ~= M.role_of(entry.labels, settings) then
+      return "its models' labels give it two roles"
+    end
+  end
+end
+
 -- After the backends have been filled in.
 ---@param settings perigee.Settings
 ---@param given table<string, perigee.Given>
@@ -113,7 +127,7 @@ function M.fill(settings, given, env)
   local key = settings.disaggregation == "disaggregated_prefill" and env.OPENAI_API_KEY
   settings.protocol_key = key and key:match("^%g+$") or nil
   for _, entry in ipairs(settings.backends) do
-    local cause = M.complete(entry, settings)
+    local cause = check_models_labels(entry, settings) or M.complete(entry, settings)
     if cause then
       return ("backend %s: %s"):format(entry.url, cause)
     end

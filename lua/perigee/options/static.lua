@@ -22,6 +22,7 @@ local LISTS = {
   { key = "static_models", field = "models", noun = "model" },
   { key = "static_roles", field = "role", noun = "role" },
   { key = "static_model_labels", field = "labels", noun = "label" },
+  { key = "static_model_types", field = "model_type", noun = "type" },
 }
 
 ---@param entry perigee.Given?
@@ -45,16 +46,18 @@ local function from_lists(urls, given)
     end
     columns[list.noun] = column
   end
-  local function origin(place)
-    return (place and columns[place[2]] or urls).origin
-  end
   local sources = {}
   for i, url in ipairs(urls.value) do
     local function cell(noun)
       return columns[noun] and columns[noun].value[i]
     end
+    local function origin(place)
+      local column = place and columns[place[2] == "model_type" and "type" or place[2]] or urls
+      return column.origins and column.origins[i] or column.origin
+    end
     local labels = cell("label") and { model = cell("label") }
     local fields = { url = url, model = cell("model"), role = cell("role"), labels = labels }
+    fields.model_type = cell("type") or nil
     sources[i] = { fields = fields, origin = origin }
   end
   return sources
@@ -104,6 +107,24 @@ local function choose_sources(given, file)
   return {}
 end
 
+---@param settings perigee.Settings
+---@return boolean
+local function needs_backends(settings)
+  return settings.service_discovery == "static" and not settings.external_providers_config
+end
+
+-- For a file whose `backends` list replaces them.
+---@param given table<string, perigee.Given>
+---@return table<string, perigee.Given>
+function M.without_lists(given)
+  local rest = tables.copy(given)
+  rest.static_backends = nil
+  for _, list in ipairs(LISTS) do
+    rest[list.key] = nil
+  end
+  return rest
+end
+
 -- Fills settings.backends, with one entry for each URL, in the order given.
 ---@param settings perigee.Settings
 ---@param given table<string, perigee.Given>
@@ -114,15 +135,19 @@ function M.fill(settings, given, file, may_be_empty)
   local sources, problem = choose_sources(given, file)
   if not sources then
     return problem
-  elseif not sources[1] and not may_be_empty and settings.service_discovery == "static" then
-    return NO_BACKENDS:format(file and " in " .. settings.config or "")
+  elseif not sources[1] and not may_be_empty and needs_backends(settings) then
+    local path = settings.dynamic_config_yaml or settings.dynamic_config_json or settings.config
+    return NO_BACKENDS:format(path and " in " .. path or "")
   end
   local context, by_identity = tables.copy(file and file.context or {}), {}
   context.engine_kind, context.capacity = settings.engine_kind, settings.backend_capacity
   for _, source in ipairs(sources) do
     local entry, cause, place = backends.build(source.fields, context)
     local first = entry and by_identity[backends.identity(entry)]
-    if entry and first then
+    if entry and settings.static_backend_health_checks and not entry.model_type then
+      local advice = "%s: %s has no type; give --static-model-types, or model_type in a file"
+      return advice:format(given.static_backend_health_checks.origin, entry.url)
+    elseif entry and first then
       cause = backends.merge(first, entry)
     elseif entry then
       by_identity[backends.identity(entry)] = entry

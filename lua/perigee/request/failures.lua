@@ -117,6 +117,24 @@ function M.unknown_model(model)
   return failure("rejected", 400, "unknown_model", message, { plain = true })
 end
 
+M.no_engine_id = invalid("missing_engine_id", "missing target Engine Id", true)
+
+-- An id is the client's bytes, which need not be UTF-8.
+---@param id string
+---@return perigee.Failure
+function M.unknown_engine(id)
+  local message = ("Engine with Id %s not found."):format((shortened(id):gsub("[^ -~]", "?")))
+  return failure("rejected", 400, "unknown_engine", message, { plain = true })
+end
+
+---@param id string
+---@param model string
+---@return perigee.Failure
+function M.not_on_engine(id, model)
+  local message = ("Engine with Id %s does not serve model %s."):format(id, shortened(model))
+  return failure("rejected", 400, "unknown_model", message, { plain = true })
+end
+
 ---@param model string
 ---@return perigee.Failure
 function M.no_backend(model)

@@ -7,6 +7,7 @@ local failures = require("perigee.request.failures")
 local fleet = require("perigee.fleet")
 local hooks = require("perigee.request.hooks")
 local metaserver = require("perigee.split.metaserver")
+local naming = require("perigee.request.naming")
 local recording = require("perigee.export.recording")
 local recovery = require("perigee.request.recovery")
 local req = require("perigee.request.req")
@@ -240,6 +241,9 @@ function M.serve(s)
     trace.begin(s)
   end
   local refusal = M.admit(s)
+  if fleet.current.aliases and not refusal then
+    naming.resolve_alias(s, fleet.current.aliases)
+  end
   if s.counts_stages then
     stage_metrics.count_arrival(s, not refusal)
   end
@@ -248,6 +252,11 @@ function M.serve(s)
     return finish(s)
   end
   request_metrics.count_arrival(s.model)
+  refusal = s.query and naming.pin(s)
+  if refusal then
+    answer.fail(s, refusal)
+    return finish(s)
+  end
   local version = s.version
   if s.has_protocol or fleet.current.has_encoders and not version.services.host then
     split.admit(s)

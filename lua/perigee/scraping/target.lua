@@ -1,16 +1,14 @@
 -- One backend as the control thread scrapes it: what it last said, and who is told.
-local core_health = require("perigee.core.health")
 local discovery = require("perigee.control.discovery")
 local download = require("perigee.scraping.download")
 local engine_call = require("perigee.fleet.call")
 local engines = require("perigee.fleet.engine")
-local events = require("perigee.control.events")
 local gauges = require("perigee.scraping.gauges")
-local health = require("perigee.fleet.health")
 local members = require("perigee.fleet.member")
 local profiles = require("perigee.profiles")
 local readings = require("perigee.scraping.reading")
 local reports = require("perigee.core.report")
+local sleep = require("perigee.health.sleep")
 local system = require("perigee.core.system")
 local trackers = require("perigee.scraping.tracker")
 
@@ -117,7 +115,8 @@ end
 
 ---@private
 ---@param page perigee.core.Page
-function Target:succeed(page)
+---@param began number
+function Target:succeed(page, began)
   local entry, now = self.entry, system.monotonic()
   local named_kind = profiles.kind_of_page(page)
   if named_kind then
@@ -137,10 +136,7 @@ function Target:succeed(page)
     system.log("info", ("%s: %s can be read again"):format(entry.url, self.path))
   end
   self.problem = nil
-  core_health.set(self.handle, health.ASLEEP, figures.sleeping == true)
-  if figures.sleeping ~= nil then
-    events.emit(figures.sleeping and "slept" or "woke", entry)
-  end
+  sleep.observe(entry.url, figures.sleeping == true, began)
 end
 
 ---@private
@@ -159,16 +155,17 @@ end
 -- Waits.
 ---@return boolean? is_futile asking again soon is unlikely to help
 function Target:scrape()
+  local began = system.monotonic()
   local page, problem, is_lasting = download.page(self.source, self.page)
   if self.has_left then
     return page and page:close()
   elseif page then
-    self:succeed(page)
+    self:succeed(page, began)
   else
     self:fail(assert(problem))
   end
   if is_lasting then -- nothing would ever say that it woke
-    core_health.set(self.handle, health.ASLEEP, false)
+    sleep.observe(self.entry.url, false, began)
   end
   return is_lasting
 end

@@ -11,6 +11,10 @@ function M.hash(text, seed) end
 ---@return string # SHA-256, as 64 lower-case hex digits
 function M.digest(text) end
 
+---@param name string
+---@return string # its version 5 UUID in the DNS namespace
+function M.uuid5(name) end
+
 -- Takes a time that depends on the lengths alone.
 ---@param a string
 ---@param b string

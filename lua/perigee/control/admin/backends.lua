@@ -45,6 +45,7 @@ function M.describe()
       fallback_only = entry.fallback_only,
       healthy = health.takes_requests(monitor.load[2]),
       health = health.name(monitor.load[2]),
+      failing_models = json.object(discovery.description.failing[entry.url] or {}),
       health_error = monitor.cause or json.null,
       inflight = view.inflight or 0,
       in_prefill = view.in_prefill or 0,

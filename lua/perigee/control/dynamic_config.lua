@@ -1,0 +1,139 @@
+-- Watches the file of --dynamic-config-yaml or --dynamic-config-json, and applies each change whole
+-- or not at all.
+local config_file = require("perigee.options.file")
+local discovery = require("perigee.control.discovery")
+local dynamic = require("perigee.options.dynamic")
+local kubernetes = require("perigee.kubernetes")
+local options = require("perigee.options")
+local registry = require("perigee.core.registry")
+local releases = require("perigee.control.releases")
+local reload = require("perigee.control.reload")
+local system = require("perigee.core.system")
+local tables = require("perigee.util.tables")
+local task = require("perigee.core.task")
+local workers = require("perigee.control.workers")
+
+local M = {}
+
+local POLL_SECONDS = 0.1
+
+---@param settings perigee.Settings
+---@param config? perigee.DynamicConfig
+local function describe_fleet(settings, config)
+  local aliases = settings.static_aliases
+  discovery.description.aliases = next(aliases) and aliases or nil
+  discovery.description.dynamic_config = config and config.shown
+end
+
+-- The workers keep the old fleet until they take up the new scripts, so that no request sees half
+-- of a change.
+---@param settings perigee.Settings
+---@param config perigee.DynamicConfig
+---@param affected table<string, true>
+---@return string? problem
+local function apply(settings, config, affected)
+  local amended = tables.copy(settings)
+  dynamic.amend(amended, config)
+  local function change_fleet()
+    workers.ask({ kind = "hold_fleet" })
+    if affected.kubernetes then
+      local problem = kubernetes.follow(amended)
+      if problem then
+        return problem
+      end
+      discovery.await_probes()
+    end
+    dynamic.amend(settings, config)
+    describe_fleet(settings, config)
+    discovery.swap("static", settings.backends)
+  end
+  local problem
+  if affected.scripts then
+    problem = releases.reconfigure(amended, change_fleet)
+  else
+    problem = change_fleet()
+  end
+  workers.ask({ kind = "release_fleet" })
+  return problem
+end
+
+---@param settings perigee.Settings
+---@param live perigee.DynamicConfig
+---@param content string
+---@return perigee.DynamicConfig? applied
+---@return string? problem
+local function take_up(settings, live, content)
+  local config, problem = options.with_dynamic_file(settings, content)
+  if not config then
+    return nil, problem
+  end
+  local affected, cause = dynamic.compare(live, config)
+  if not affected then
+    return nil, cause
+  end
+  cause = reload.in_turn(function()
+    return apply(settings, config, affected)
+  end)
+  if cause then
+    -- The scripts take every setting for a flag.
+    local flag, rest = cause:match("^%-%-([%l-]+)(: .*)")
+    local origin = flag and config.origins[flag:gsub("-", "_")]
+    return nil, origin and origin .. rest or config.path .. ": " .. cause
+  end
+  for _, warning in ipairs(config.values.warnings) do
+    if not tables.index_of(live.values.warnings, warning) then
+      system.log("warning", warning)
+    end
+  end
+  return config
+end
+
+-- A change counts once two looks in a row agree, so a file is not read while it is being written.
+---@param settings perigee.Settings
+---@param live perigee.DynamicConfig
+local function watch(settings, live)
+  local reloads = registry.family(
+    "counter",
+    "perigee_config_reloads_total",
+    "Changes of the dynamic configuration file, by whether they were applied.",
+    { "result" }
+  )
+  local counts = { ok = reloads:series("ok"), failed = reloads:series("failed") }
+  local handled, seen = live.content, live.content
+  while true do
+    task.sleep(POLL_SECONDS)
+    local content, problem = config_file.read_text(live.path)
+    local current = assert(content or problem)
+    if current == seen and current ~= handled then
+      local config
+      if content then
+        config, problem = take_up(settings, live, content)
+      end
+      handled, live = current, config or live
+      counts[config and "ok" or "failed"]:add(1)
+      if config then
+        system.log("info", "dynamic config: applied " .. live.path)
+      else
+        system.log("error", "dynamic config: nothing was changed: " .. problem)
+      end
+    end
+    seen = current
+  end
+end
+
+-- Before discovery starts.
+---@param settings perigee.Settings
+function M.configure(settings)
+  describe_fleet(settings, options.dynamic_config_of(settings))
+end
+
+-- Once the first scripts are live.
+---@param settings perigee.Settings
+function M.start(settings)
+  local config = options.dynamic_config_of(settings)
+  if config then
+    task.spawn(watch, settings, config)
+  end
+end
+
+return M
