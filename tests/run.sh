@@ -28,6 +28,7 @@ END
 TEST_PACKAGES=("$LUAJIT_PACKAGE" lua-busted lua-luv lua-cjson openssl curl prometheus iproute2
   redis-server)
 LLAMA_CPP='llama.cpp=9222=cpu*'
+KUBERNETES=(kubernetes-server=1.34.3 etcd=3.4.16)
 SUITE_SECONDS=900
 VLLM_SECONDS=3600
 
@@ -94,6 +95,8 @@ cd "$REPO_ROOT"
 ensure_packages "${BUILD_PACKAGES[@]}" "${TEST_PACKAGES[@]}"
 if $real; then
   llama_dir=$(conda_environment llama "$LLAMA_CPP")
+  kubernetes_dir=$(conda_environment kubernetes "${KUBERNETES[@]}")
+  export KUBERNETES_BIN=$kubernetes_dir/bin
 fi
 if $vllm; then
   vllm_dir=$(vllm_environment)

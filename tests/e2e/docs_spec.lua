@@ -61,6 +61,20 @@ describe("the docs", function()
     assert.equal(200, router:chat(long, { ["x-api-key"] = "sk-acme-4f1c9b27" }).status)
   end)
 
+  it("have a script that discovers backends, and a spec can call it", function()
+    local files = files_of("docs/discovery.md")
+    files["registry_spec.lua"] = [[
+      it("reads the registry", function()
+        local rig = require("perigee.testing").load("registry", { http = function()
+          return { body = { "http://127.0.0.1:1" } }
+        end })
+        assert.equal(1, rig:discover()[1].port)
+      end)]]
+    local scripts = e2e.directory(files)
+    assert.equal(0, e2e.run({ "check", scripts.path }).status)
+    assert.matches("1 success / 0 failures / 0 errors", e2e.run({ "test", scripts.path }).stdout)
+  end)
+
   it("have a script that splits only long prompts", function()
     local engines = e2e.mocks(3)
     local router = e2e.router({

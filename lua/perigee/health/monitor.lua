@@ -228,6 +228,24 @@ function Monitor:check()
   self.due = math.min(self.due, system.monotonic() + self:time_to_next_check())
 end
 
+-- A pod on a lost node leaves the fleet with its requests still open. One that refuses the check is
+-- not lost, but stopping.
+---@private
+function Monitor:see_out()
+  local settings = self.settings
+  while settings.health_check_interval > 0 and self:inflight() > 0 do
+    local mark = core_health.output_mark(self.handle)
+    task.sleep(settings.health_check_interval)
+    if self:inflight() > 0 then
+      local is_alive, problem = probe.run(self.entry, self.handle, settings)
+      local is_silent = mark == core_health.output_mark(self.handle)
+      if is_alive == false and is_silent and probe.is_timeout(problem or "") then
+        self:ask_to_move(true)
+      end
+    end
+  end
+end
+
 ---@package
 function Monitor:watch()
   while not self.has_left do
@@ -243,6 +261,7 @@ function Monitor:watch()
       self:check()
     end
   end
+  self:see_out()
 end
 
 function Monitor:leave()

@@ -8,6 +8,12 @@ local M = {}
 local MAX_BODY = 64 * 1024
 local NOT_IMPLEMENTED = 501
 
+---@param problem string
+---@return boolean
+function M.is_timeout(problem)
+  return problem:lower():find("time") ~= nil
+end
+
 -- Waits. A server without the route has answered, which is all that can be asked of it.
 ---@param entry perigee.BackendEntry
 ---@param handle perigee.core.Backend
@@ -28,7 +34,7 @@ function M.run(entry, handle, settings)
     return is_alive, not is_alive and ("%s answered %d"):format(path, reply.status) or nil
   end
   ---@cast problem string
-  local is_slow = problem:lower():find("time")
+  local is_slow = M.is_timeout(problem)
   if
     problem:find("larger than max_size", 1, true)
     or is_slow and core_health.output_mark(handle) ~= mark
