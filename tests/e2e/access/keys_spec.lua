@@ -79,6 +79,14 @@ describe("--api-key", function()
     assert.equal(200, router:get("/v1/models", bearer("sk-1")).status)
   end)
 
+  it("guards the same routes below --root-path", function()
+    local below =
+      e2e.router({ backends = { engine }, args = { "--api-key=k", "--root-path=/llm" } })
+    assert.equal(200, below:get("/llm/health").status)
+    assert_refused(below:get("/llm/v1/models"))
+    assert.equal(200, below:get("/llm/v1/models", bearer("k")).status)
+  end)
+
   it("is checked for each request of a connection", function()
     local connection = router:connect()
     assert_refused(connection:get("/v1/models"))

@@ -174,7 +174,7 @@ describe("the TLS listener", function()
       return run({ "openssl", ... }).stdout
     end
     local encrypted = openssl("pkey", "-in", second.key, "-aes128", "-passout", "pass:word")
-    local expired = openssl("x509", "-in", second.file, "-signkey", second.key, "-days", "-1")
+    local expired = openssl("x509", "-in", second.file, "-signkey", second.key, "-days", "0")
     contains(reload(first.pem, first.key_pem), "certificate: loaded")
     contains(reload(second.pem, first.key_pem), "not that of the file's first certificate")
     contains(reload("", second.key_pem), "no whole certificate")
