@@ -131,7 +131,9 @@ class Cluster:
 
     def add_pod(self, name, labels):
         spec = {"nodeName": "node", "containers": [{"name": "engine", "image": "engine"}]}
-        self.call("POST", f"{CORE}/pods", {"metadata": {"name": name, "labels": labels}, "spec": spec})
+        self.call(
+            "POST", f"{CORE}/pods", {"metadata": {"name": name, "labels": labels}, "spec": spec}
+        )
 
     def report(self, name, address, ready=True, phase="Running"):
         container = {"name": "engine", "image": "engine", "imageID": "", "restartCount": 0}

@@ -119,7 +119,10 @@ def mount(cluster, directory):
     container = pod["containers"][0]
     mount_path = container["volumeMounts"][0]["mountPath"]
     args = " ".join(container["args"]).replace(mount_path, str(scripts))
-    return [*args.replace("$(NAMESPACE)", "default").split(), f"--k8s-service-account-dir={account}"]
+    return [
+        *args.replace("$(NAMESPACE)", "default").split(),
+        f"--k8s-service-account-dir={account}",
+    ]
 
 
 def test_kubernetes_pods_come_and_go_with_no_failed_request(cluster, tmp_path, monkeypatch):

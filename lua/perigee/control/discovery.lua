@@ -28,9 +28,9 @@ local has_tls, is_started = false, false
 
 -- Of two sources that give one URL, the earlier counts.
 ---@type string[]
-local source_names = { "static", "admin" }
+local source_names = { "static", "admin", "k8s" }
 ---@type table<string, perigee.BackendEntry[]>
-local sources = { static = {}, admin = {} }
+local sources = { static = {}, admin = {}, k8s = {} }
 
 ---@type perigee.Probe[] one for each backend, in order
 local probes = {}

@@ -8,7 +8,7 @@ local task = require("perigee.core.task")
 
 local M = {}
 
-local FIRST_PAUSE_SECONDS, MAX_PAUSE_SECONDS = 0.1, 5
+local FIRST_PAUSE_SECONDS, MAX_PAUSE_SECONDS = 0.1, 2
 -- A watch that lasts this long shows that all is well.
 local STEADY_SECONDS = 0.9
 local REMINDER_SECONDS = 60

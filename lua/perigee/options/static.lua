@@ -12,7 +12,8 @@ or list them in a file, and give --config FILE:
   backends:
     - http://gpu1:8000
     - url: http://gpu2:8000
-      weight: 2]]
+      weight: 2
+For backends that come later, give --service-discovery k8s or none.]]
 
 -- What to build a backend from, and how to begin a message about it.
 ---@alias perigee.BackendSource { fields: any, origin: fun(place?: perigee.OptionPlace): string }

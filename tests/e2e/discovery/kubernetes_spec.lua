@@ -67,7 +67,8 @@ describe("Kubernetes discovery", function()
 
   it("moves the requests of a pod that is gone and answers nothing", function()
     local lost = cluster:engine("lost", { handler = e2e.stall })
-    local router = cluster:router({ args = { "--health-check-interval=0.05", "--health-check-timeout=0.2" } })
+    local router =
+      cluster:router({ args = { "--health-check-interval=0.05", "--health-check-timeout=0.2" } })
     local client = router:begin_chat()
     lost:next_call()
     cluster:emit("ADDED", cluster:engine("spare").pod)
@@ -191,6 +192,97 @@ describe("Kubernetes discovery", function()
       assert.matches("\ntotal_requests_total 1", router:get("/prometheus/metrics").body)
     end
   )
+
+  it("leaves a pod alone while its engine, or else its label, says that it sleeps", function()
+    local is_sleeping = true
+    local function handler(call)
+      if call.path == "/is_sleeping" then
+        return call:reply(200, { is_sleeping = is_sleeping })
+      end
+      is_sleeping = call.path == "/sleep"
+      return call.path:find("^/v1/") and call:answer() or call:reply(200)
+    end
+    local asked = cluster:engine("asked", { flag = "--enable-sleep-mode", handler = handler })
+    local marked = cluster:engine("marked", { labels = { sleeping = "true" } })
+    local router = cluster:router()
+    local function expect_health(...)
+      local expected = { ... }
+      e2e.eventually(function()
+        local backends = router.admin:get("/admin/backends").json.backends
+        assert.same(expected, { backends[1].health, backends[2].health })
+      end)
+    end
+    expect_health("asleep", "asleep")
+    assert.equal(503, router:chat().status)
+    marked.pod.metadata.labels = nil
+    cluster:emit("MODIFIED", marked.pod)
+    expect_health("asleep", "up")
+    assert.equal("Hello from marked", answer_of(router))
+
+    local id = router:get("/engines").json[1].engine_id
+    for i, step in ipairs({ { "/wake_up", e2e.null, "up" }, { "/sleep", "true", "asleep" } }) do
+      assert.equal(200, router:post(step[1] .. "?id=" .. id, "").status)
+      local patch = e2e.wait("a patch", function()
+        return cluster.asked.patch[i]
+      end)
+      assert.equal("/api/v1/namespaces/default/pods/asked", patch.path)
+      assert.same({ metadata = { labels = { sleeping = step[2] } } }, patch.json)
+      expect_health(step[3], "up")
+    end
+    is_sleeping = false -- by another router
+    asked.pod.metadata.labels = { sleeping = "true" }
+    cluster:emit("MODIFIED", asked.pod)
+    expect_health("up", "up")
+  end)
+
+  it("reads models and adapters with VLLM_API_KEY", function()
+    local engine = cluster:engine("a")
+    local env = {
+      KUBECONFIG = cluster.files:file("config"),
+      KUBERNETES_SERVICE_HOST = "",
+      VLLM_API_KEY = "k",
+    }
+    expect(cluster:router({ env = env }), "a")
+    assert.same(
+      { "/v1/models", "Bearer k" },
+      { engine.probes[1].path, engine.probes[1].headers.authorization }
+    )
+  end)
+
+  it("fails /health once it has crashed, and still serves", function()
+    cluster:engine("a")
+    cluster.files:write(
+      "faulty.lua",
+      ([[
+      local objects = require("perigee.kubernetes.objects")
+      local digest = objects.pods
+      function objects.pods(pod)
+        return assert(pod.metadata.name ~= "b", "a planted fault") and digest(pod)
+      end
+      require("perigee.commands.serve").main({ "--host=127.0.0.1", "--port=0", "--workers=1",
+        "--service-discovery=k8s", "--kubeconfig=config", "--k8s-port=%d" })
+    ]]):format(cluster.port)
+    )
+    local router = e2e.process({ e2e.binary, "lua", "faulty.lua" }, { cwd = cluster.files.path })
+    router:set_address(
+      "127.0.0.1",
+      tonumber(router:wait_for_log("listening on"):match("1:(%d+) with"))
+    )
+    assert.equal(200, router:get("/health").status)
+    cluster:emit("ADDED", cluster:engine("b").pod)
+    e2e.eventually(function()
+      local health = router:get("/health")
+      assert.same(
+        { 503, "Service discovery module is down." },
+        { health.status, health.json.status }
+      )
+    end)
+    assert.equal("Hello from a", answer_of(router))
+    router:kill()
+    local faults
+    router.stderr, faults = router.stderr:gsub("internal error: [^\n]*a planted fault", "")
+    assert.equal(1, faults) -- any other still fails the test
+  end)
 
   it("follows Services that have a ready address", function()
     cluster:engine("behind", { host = "127.0.0.1" })
