@@ -4,19 +4,20 @@ local perigee = require("perigee")
 
 -- Each message and part is looked up from the start of its list.
 local MAX_LOOKUPS = 16
-local OTHER_DIALECTS = { "inputs", "text_input", "instructions" }
+local OTHER_DIALECTS = { "inputs", "text_input", "text" }
 
 -- Decodes no more than it needs, however large the body is.
 ---@param req perigee.Request
 ---@param length integer
 ---@return string
 local function prefix_of(req, length)
+  local list = req.path == "/v1/responses" and "input" or "messages"
   for i = 1, MAX_LOOKUPS do
-    local role = req:get({ "messages", i, "role" })
+    local role = req:get({ list, i, "role" })
     if role == "user" then
-      local text = req:get_start({ "messages", i, "content" }, length)
+      local text = req:get_start({ list, i, "content" }, length)
       for part = 1, MAX_LOOKUPS do
-        text = text or req:get_start({ "messages", i, "content", part, "text" }, length)
+        text = text or req:get_start({ list, i, "content", part, "text" }, length)
       end
       return text or ""
     elseif not role then
@@ -24,6 +25,7 @@ local function prefix_of(req, length)
     end
   end
   local text = req:get_start("prompt", length) or req:get_start({ "prompt", 1 }, length)
+  text = text or list == "input" and req:get_start(list, length) or nil
   for _, name in ipairs(OTHER_DIALECTS) do
     text = text or req:get_start(name, length)
   end

@@ -148,6 +148,7 @@ void pg_exchange_write(pg_exchange *exchange, pg_str data, bool last)
 
     if (!sink)
         return;
+    exchange->has_body |= data.len > 0;
     if (exchange->committed) {
         sink->write(sink, NULL, data, last);
     } else {

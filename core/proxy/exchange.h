@@ -46,9 +46,9 @@ struct pg_exchange {
     int64_t length;
     pg_buf fields;
     pg_timer head_timer;
-    bool committed;
-    pg_ledger *ledger;       /* of a streamed generation, whose events all pass through it */
-    pg_amendment *amendment; /* NULL unless the request may be served in stages */
+    bool committed, has_body; /* the head has gone out, and something after it */
+    pg_ledger *ledger;        /* of a streamed generation, whose events all pass through it */
+    pg_amendment *amendment;  /* NULL unless the request may be served in stages */
 
     /* For the metrics and the timeline. Times are monotonic, and 0 until then. */
     double arrived_at, first_token_at, ended_at;

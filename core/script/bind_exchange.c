@@ -75,7 +75,8 @@ static int l_progress(lua_State *L)
     lua_pushboolean(L, exchange->committed);
     lua_pushboolean(L, !exchange->sink);
     lua_pushinteger(L, exchange->status);
-    return 3;
+    lua_pushboolean(L, !exchange->has_body);
+    return 4;
 }
 
 static int l_times(lua_State *L)

@@ -7,6 +7,8 @@
 #include "json/value.h"
 
 #define MAX_FIELD_SIZE (64 * PG_KIB)
+/* Of their JSON, which takes the scripts' memory. */
+#define MAX_FIELDS_SIZE PG_MIB
 
 typedef struct {
     pg_multipart parser;
@@ -39,12 +41,15 @@ static void on_end(pg_multipart *parser)
     form *self = PG_OWNER(parser, form, parser);
     pg_str name = pg_buf_str(&self->name),
            value = {self->body.ptr + parser->part_start, self->size};
+    bool is_sought = pg_str_eq(name, self->sought);
 
-    if (pg_str_eq(name, self->sought)) {
+    if (is_sought) {
         self->found = value;
         self->found_count++;
     }
     if (!self->fields || self->is_file || value.len > MAX_FIELD_SIZE)
+        return;
+    if (is_sought ? self->found_count > 1 : self->fields->len + value.len > MAX_FIELDS_SIZE)
         return;
     pg_buf_add_char(self->fields, self->fields->len ? ',' : '{');
     pg_json_add_string(self->fields, name);

@@ -70,10 +70,14 @@ static pg_leg *check_leg(lua_State *L)
     return leg;
 }
 
-/* (state, leg, reading) */
+/* (state, leg, reading, has_history) */
 static int l_use(lua_State *L)
 {
-    check_leg(L)->reading = luaL_checkudata(L, 3, READING_CLASS);
+    pg_leg *leg = check_leg(L);
+
+    leg->reading = luaL_checkudata(L, 3, READING_CLASS);
+    if (lua_toboolean(L, 4))
+        leg->text_bytes = 0; /* its usage says nothing about the size of a token */
     return 0;
 }
 

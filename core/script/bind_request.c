@@ -82,6 +82,14 @@ static int l_body(lua_State *L)
     return 1;
 }
 
+static int l_body_start(lua_State *L)
+{
+    pg_str text = pg_body_text(check_request(L)->body);
+
+    pg_lua_push_str(L, pg_str_cut(text, pg_arg_integer(L, 2, "the number of bytes", 0)));
+    return 1;
+}
+
 static int l_set_body(lua_State *L)
 {
     pg_request *request = check_request(L);
@@ -215,15 +223,25 @@ static int l_undo(lua_State *L)
 int pg_open_request(lua_State *L)
 {
     static const luaL_Reg functions[] = {
-        {"begin", l_begin},         {"current", l_current},
-        {"check", l_check},         {"remote_addr", l_remote_addr},
-        {"header", l_header},       {"set_header", l_set_header},
-        {"body", l_body},           {"set_body", l_set_body},
-        {"index", l_index},         {"get", l_get},
-        {"get_raw", l_get_raw},     {"len", l_len},
-        {"set_raw", l_set_raw},     {"insert_raw", l_insert_raw},
-        {"get_start", l_get_start}, {"mark", l_mark},
-        {"undo", l_undo},           {NULL, NULL},
+        {"begin", l_begin},
+        {"current", l_current},
+        {"check", l_check},
+        {"remote_addr", l_remote_addr},
+        {"header", l_header},
+        {"set_header", l_set_header},
+        {"body", l_body},
+        {"set_body", l_set_body},
+        {"index", l_index},
+        {"get", l_get},
+        {"get_raw", l_get_raw},
+        {"len", l_len},
+        {"set_raw", l_set_raw},
+        {"insert_raw", l_insert_raw},
+        {"get_start", l_get_start},
+        {"mark", l_mark},
+        {"undo", l_undo},
+        {"body_start", l_body_start},
+        {NULL, NULL},
     };
 
     return pg_lua_module(L, functions);

@@ -8,7 +8,11 @@ return {
 
   on_request = function(req, opts)
     local first_role = req:get({ "messages", 1, "role" })
-    if first_role and first_role ~= "system" and first_role ~= "developer" then
+    if req.api == "anthropic" then -- whose messages have no such role
+      if not req:get_raw("system") then
+        req:set("system", opts.text)
+      end
+    elseif first_role and first_role ~= "system" and first_role ~= "developer" then
       req:insert({ "messages", 1 }, { role = "system", content = opts.text })
     end
   end,

@@ -22,6 +22,17 @@ describe("system_prompt", function()
     assert.equal(body, sent(body))
   end)
 
+  it("uses Anthropic's own member", function()
+    local start = '{"model":"m","messages":[{"role":"user","content":"a"}]'
+    assert.equal(start .. ',"system":"Say \\"hi\\"."}', sent(start .. "}", "/v1/messages"))
+    local own = start .. ',"system":"Mine."}'
+    assert.equal(own, sent(own, "/v1/messages"))
+  end)
+
+  it("leaves a form alone", function()
+    assert.equal('{"model":"m"}', sent('{"model":"m"}', "/v1/audio/transcriptions"))
+  end)
+
   it("leaves what is not a chat alone", function()
     local body = '{"model":"m","prompt":"a"}'
     assert.equal(body, sent(body, "/v1/completions"))

@@ -35,7 +35,10 @@ return {
   on_request = function(req, opts)
     local tenant = opts.header and req:header(opts.header) or req.caller
     local budget = opts.tenants[tenant] or opts.per_minute
-    local output = tonumber(req:get("max_completion_tokens")) or tonumber(req:get("max_tokens"))
+    local output = tonumber(req:get("max_completion_tokens"))
+      or tonumber(req:get("max_tokens"))
+      or tonumber(req:get("max_output_tokens"))
+      or tonumber(req:get({ "parameters", "max_new_tokens" }))
     local tokens =
       math.min(req:prompt_tokens() + math.max(output or opts.assumed_output, 0), budget)
 

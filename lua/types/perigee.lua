@@ -303,7 +303,7 @@ function JsonDocument:insert(place, value) end
 ---@field remote_addr? string nil in a subrequest
 ---@field caller string its API key's name; without keys, a hash of its credential, or "anonymous"
 ---@field caller_labels table<string, string> its API key's, from --key-file
----@field api "openai"|"anthropic"|"tgi"|"triton"|"vllm"|"mindie"
+---@field api "openai"|"anthropic"|"tgi"|"triton"|"vllm"|"sglang"|"mindie"
 ---@field original_model string
 ---@field model string may be set, which edits the body and changes the pool
 ---@field stream boolean

@@ -104,6 +104,10 @@ end
 ---@param s perigee.State
 ---@return perigee.Failure?
 function M.by_form(s)
+  if s.version.services.host then -- a script's spec gives the fields as its body
+    local failure = M.by_member(s)
+    return failure or opaque.adopt(s, s.host.request.body(s), nowhere)
+  end
   local fields, count = core_form.fields(s, "model")
   if not fields then
     return failures.bad_form(count --[[@as string]])

@@ -18,6 +18,8 @@ local M = {}
 ---@field answer? perigee.core.Rule[] nil for OpenAI's shape, which C knows
 ---@field streams_lines? boolean rather than events
 ---@field echoes_prompt? boolean its output begins with the prompt
+---@field has_history? boolean the engine adds earlier turns to the prompt
+---@field by_body? fun(s: perigee.State): perigee.Dialect for a route that several dialects have
 ---@field has_plain_errors? boolean production-stack's, where that has any
 ---@field before_relay? fun(s: perigee.State, leg: integer, member: perigee.Member) at a 200
 ---@field generates? table<string, true> the paths whose streams have a ledger, and can be split

@@ -101,6 +101,8 @@ for _, within in ipairs({ "", "response." }) do
   end
 end
 
+local continued ---@type perigee.Dialect
+
 local M = dialects.new({
   name = "openai",
   has_plain_errors = true,
@@ -113,7 +115,11 @@ local M = dialects.new({
 
   admit = function(s)
     local failure = admission.by_member(s)
-    s.home = home_of(s, not failure and s.host.request.get(s, "previous_response_id"))
+    local previous = not failure
+      and s.host.request.get_start(s, "previous_response_id", MAX_ID_LENGTH + 1)
+    if previous then
+      s.dialect, s.home = continued, home_of(s, previous)
+    end
     return failure
   end,
 
@@ -124,6 +130,8 @@ local M = dialects.new({
     return "event: error\ndata: " .. json.encode(event) .. "\n\n"
   end,
 })
+
+continued = dialects.variant(M, { has_history = true })
 
 local stored = dialects.new({
   name = "openai",

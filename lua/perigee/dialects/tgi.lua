@@ -10,6 +10,7 @@ local M = dialects.new({
     { "output", "token.text" },
     { "ends", "generated_text" },
     { "prompt_tokens", "details.input_length" },
+    { "prompt_tokens", "details.prompt_tokens" }, -- MindIE's name
     { "completion_tokens", "details.generated_tokens" },
     { "finish_reason", "details.finish_reason" },
     { "finish_reason", "details.finish_reason", '"eos_token"', "stop" },

@@ -8,6 +8,8 @@ local tables = require("perigee.util.tables")
 local url = require("perigee.util.url")
 
 local PREFIX = "/v2/models/"
+-- A longer JSON header passes unread, since it would take the scripts' memory.
+local MAX_HEAD = 1024 * 1024
 local ACTIONS = tables.set_of({ "/infer", "/generate", "/generate_stream" })
 
 ---@param path string
@@ -29,9 +31,15 @@ end
 ---@param length string
 ---@return perigee.Failure?
 local function adopt_binary(s, length)
-  local body, count = s.host.request.body(s), tonumber(length:match("^%d+$") or "")
-  local head = count == 0 and "{}" or count and count <= #body and json.validate(body:sub(1, count))
-  if not (head and head:sub(1, 1) == "{") then
+  local count, head = tonumber(length:match("^%d+$") or ""), "{}"
+  if not count then
+    return failures.bad_inference_header
+  elseif count > 0 then
+    local start = s.host.request.body_start(s, math.min(count, MAX_HEAD))
+    local is_whole = #start == math.min(count, MAX_HEAD)
+    head = is_whole and (count > MAX_HEAD and head or json.validate(start)) or ""
+  end
+  if head:sub(1, 1) ~= "{" then
     return failures.bad_inference_header
   end
   opaque.adopt(s, head, put_in_path)
@@ -58,8 +66,11 @@ local M = dialects.new({
       return failures.no_route(s.path)
     end
     local length = s.host.request.header(s, "inference-header-content-length")
+    local coding = s.host.request.header(s, "content-encoding")
     local failure
-    if length then
+    if coding and coding ~= "identity" then
+      opaque.adopt(s, "{}", put_in_path)
+    elseif length then
       failure = adopt_binary(s, length)
     else
       failure, s.put_model = admission.index(s), put_in_path

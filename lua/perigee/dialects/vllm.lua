@@ -1,29 +1,33 @@
 -- vLLM's /generate. Each line of a stream has all the text so far, and nothing has a count or marks
--- the end. SGLang's route of that name passes as this too.
+-- the end. TGI and SGLang have routes of that name too.
 local admission = require("perigee.dialects.admission")
 local dialects = require("perigee.dialects.dialect")
 local json = require("perigee.core.json")
+local sglang = require("perigee.dialects.sglang")
 local tgi = require("perigee.dialects.tgi")
 
-local M = dialects.new({
+local M ---@type perigee.Dialect
+
+---@param s perigee.State
+---@return perigee.Dialect
+local function by_body(s)
+  local function has(name) -- without copying it
+    return s.host.request.get_start(s, name, 0) or s.host.request.len(s, name)
+  end
+  return has("inputs") and tgi or (has("text") or has("input_ids")) and sglang or M
+end
+
+M = dialects.new({
   name = "vllm",
-  inputs = { "prompt", "text", "input_ids" },
-  answer = {
-    { "output", "text" },
-    { "prompt_tokens", "meta_info.prompt_tokens" },
-    { "cached_tokens", "meta_info.cached_tokens" },
-    { "completion_tokens", "meta_info.completion_tokens" },
-  },
+  inputs = { "prompt" },
+  answer = { { "output", "text" } },
   streams_lines = true,
   echoes_prompt = true,
+  by_body = by_body,
 
   admit = function(s)
-    local is_valid = not admission.index(s)
-    if is_valid and s.host.request.get_raw(s, "inputs") then
-      s.dialect = tgi
-      return tgi.admit(s)
-    end
-    return admission.by_default(s)
+    s.dialect = admission.index(s) and M or by_body(s)
+    return (s.dialect == M and admission.by_default or s.dialect.admit)(s)
   end,
 
   error_body = function(_, _, message)

@@ -67,9 +67,9 @@ function M.start(s, member, plan)
     stage_members and stage_members .. (added or "") or added,
     s.is_role_exact
   )
-  local reading = (s.path == s.entry_path and s.dialect or dialects.for_path(s.path)).reading
-  if reading and leg and not detach and not s.version.services.host then
-    core_reading.use(s, leg, reading)
+  local dialect = s.path == s.entry_path and s.dialect or dialects.for_leg(s)
+  if dialect.reading and leg and not detach and not s.version.services.host then
+    core_reading.use(s, leg, dialect.reading, dialect.has_history)
   end
   if s.is_precise and leg and not plan.side then
     ids.count_dispatch(s, member)

@@ -149,9 +149,15 @@ function M.set_body(s, body)
   s.host.request.set_body(s, text)
   if s.stand_in then
     s.host.request.set_header(s, "content-type", "application/json")
-    s.stand_in, s.put_model = nil, nil
+    s.host.request.set_header(s, "content-encoding", nil)
+    s.host.request.set_header(s, "inference-header-content-length", nil)
   end
   local model, refusal, cause = s.host.request.index(s)
+  -- Without one in the body, the model of a form goes there too, and Triton's stays in the path.
+  if model or s.stand_in and s.dialect.name ~= "triton" then
+    s.put_model = nil
+  end
+  s.stand_in = nil
   if refusal == "syntax" then
     error("a body must be a JSON object: " .. cause, 0)
   end

@@ -9,6 +9,7 @@ local M = {}
 ---@return perigee.Host
 local function wrap(host)
   local wrapped, request = tables.copy(host), tables.copy(host.request)
+  setmetatable(request, getmetatable(host.request))
   -- A script's leg may have a JSON body of its own.
   for _, name in ipairs({ "get", "get_raw", "get_start", "len" }) do
     request[name] = function(s, place, count)
@@ -16,7 +17,8 @@ local function wrap(host)
       if not s.stand_in then
         return host.request[name](s, place, count)
       end
-      return json[name](json.set_raw(s.stand_in, "model", json.encode(s.model)), place, count)
+      local is_model = (type(place) == "table" and place[1] or place) == "model"
+      return json[name](is_model and json.encode({ model = s.model }) or s.stand_in, place, count)
     end
   end
   for _, name in ipairs({ "set_raw", "insert_raw" }) do

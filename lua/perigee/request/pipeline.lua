@@ -59,7 +59,8 @@ end
 ---@param s perigee.State
 ---@return boolean
 local function has_begun(s)
-  if not s.host.exchange.progress(s) then
+  local committed, _, _, is_empty = s.host.exchange.progress(s)
+  if not committed or s.sends_events and not s.has_ledger and is_empty then
     return false
   end
   return not (s.sends_events and s.has_ledger) or s.host.ledger.sent(s) > 0

@@ -1,6 +1,7 @@
 -- A copy of a request's state for a shadow policy, on a host that reads the real exchange, undoes
 -- every edit at the end, and sends nothing.
 local backends = require("perigee.shadow.backends")
+local opaque = require("perigee.request.opaque")
 local prompt = require("perigee.request.prompt")
 local requests = require("perigee.request.req")
 local tables = require("perigee.util.tables")
@@ -103,6 +104,9 @@ function M.open(s, version)
   copy.original, copy.real_marks, copy.host, copy.chain = s, 0, host, version.chain
   copy.scope, copy.marks, copy.chosen_policy, copy.on_trial = 0, nil, nil, nil
   copy.is_precise = s.is_precise
+  if s.stand_in then
+    opaque.adopt(copy, s.stand_in, nothing)
+  end
   copy.req, copy.ctx = requests.new(copy), copy_of(s.ctx, { [0] = 0 })
   return copy
 end

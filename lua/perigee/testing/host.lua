@@ -71,6 +71,10 @@ function request.set_header(s, name, value)
   set_field(fake_of(s).headers, name, value)
 end
 
+function request.body_start(s, count)
+  return request.body(s):sub(1, count)
+end
+
 function request.body(s)
   return fake_of(s).body
 end

@@ -43,6 +43,7 @@ function M.cut(s) end
 ---@return boolean committed the head has gone out
 ---@return boolean ended
 ---@return integer status 0 while there is no head
+---@return boolean? is_empty no byte of the body has gone out
 function M.progress(s) end
 
 ---@param s table

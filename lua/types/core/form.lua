@@ -4,7 +4,8 @@ local M = {}
 
 ---@param s table
 ---@param name string
----@return string? fields a JSON object of strings, without files or values of over 64 KiB
+---@return string? fields a JSON object of strings, without files or values of over 64 KiB.
+--- After 1 MiB it takes only `name`
 ---@return integer|string count_or_problem how many parts have that name
 function M.fields(s, name) end
 

@@ -18,7 +18,8 @@ function M.new(rules, streams_lines) end
 ---@param s table
 ---@param leg integer
 ---@param reading perigee.core.Reading
-function M.use(s, leg, reading) end
+---@param has_history? boolean the engine adds earlier turns to the prompt
+function M.use(s, leg, reading, has_history) end
 
 ---@param s table
 ---@param leg integer

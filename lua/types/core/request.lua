@@ -34,6 +34,11 @@ function M.set_header(s, name, value) end
 ---@return string
 function M.body(s) end
 
+---@param s table
+---@param count integer bytes
+---@return string
+function M.body_start(s, count) end
+
 -- The new body needs `index` before the JSON functions work on it.
 ---@param s table
 ---@param body string
