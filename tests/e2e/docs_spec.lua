@@ -50,6 +50,24 @@ describe("the docs", function()
     assert.equal(512, engine.calls[1].json.max_tokens)
   end)
 
+  it("have a dynamic file and a file of providers that load", function()
+    local shown = blocks("docs/migrating.md", "yaml")
+    local url = e2e.mock().url
+    local files = e2e.directory({
+      dynamic = shown[1]:gsub("http://gpu%d:8000", url),
+      providers = shown[2]:gsub("https://api.example.com", e2e.mock().url),
+    })
+    local router = e2e.router({
+      env = { HOSTED_KEY = "hosted-key" },
+      args = {
+        "--dynamic-config-yaml=" .. files:file("dynamic"),
+        "--external-providers-config=" .. files:file("providers"),
+      },
+    })
+    assert.equal(200, router:chat({ model = "gpt-4" }).status)
+    assert.equal(200, router:chat({ model = "best" }).status)
+  end)
+
   it("have a key file, and a script that reads its tiers", function()
     local keys = e2e.directory():write("keys.yaml", blocks("docs/access.md", "yaml")[1])
     local scripts = e2e.directory(files_of("docs/access.md"))

@@ -19,9 +19,9 @@ local INTRODUCTION = [[
 perigee --static-backends http://gpu1:8000,http://gpu2:8000 --routing-logic least_loaded
 ```
 
-Perigee takes the flags that the vLLM production-stack router had in February 2025, and adds its
-own. Each option can be given in three ways. A flag wins over a variable, and a variable over the
-file.
+Perigee takes the flags of the vLLM production-stack router ([differences](migrating.md)), and adds
+its own. Each option can be given in three ways. A flag wins over a variable, and a variable over the
+file. A [dynamic file](migrating.md#the-dynamic-file) wins over all three.
 
 | Source | Example |
 |---|---|
@@ -31,8 +31,8 @@ file.
 
 - The last repeat of a flag wins, unless the flag is repeatable. `--model-policy`, `--set` and
   `--feature-gates` are merged name by name across the three sources.
-- A unique prefix of a flag is enough. A prefix that is unique among production-stack's flags, such
-  as `--engine`, keeps that meaning.
+- A unique prefix of a flag is enough. A prefix that is unique among production-stack's flags of
+  February 2025, such as `--engine`, keeps that meaning.
 - An empty text or list, as in `--session-key ""`, stands for the default.
 - An empty variable counts as unset.
 - The variables that Kubernetes sets for a Service, such as `PERIGEE_PORT=tcp://10.0.0.1:80`, are

@@ -57,6 +57,16 @@ describe("production-stack's flags", function()
     assert.equal(1, page:sum("vllm:num_incoming_requests_total", { model = "m" }))
   end)
 
+  it("rewrite an alias in a form too", function()
+    local engine = e2e.mock()
+    local router =
+      e2e.router({ backends = { engine }, args = { "--static-aliases", "whisper-1:m" } })
+    local form = '--x\r\nContent-Disposition: form-data; name="model"\r\n\r\n%s\r\n--x--\r\n'
+    local headers = { ["Content-Type"] = "multipart/form-data; boundary=x" }
+    router:post("/v1/audio/transcriptions", form:format("whisper-1"), headers)
+    assert.equal(form:format("m"), engine:next_call().body)
+  end)
+
   it("give each model of a repeated URL its own label", function()
     local url = e2e.mock().url
     local router = e2e.router({
