@@ -20,7 +20,7 @@ local wake = task.signal()
 ---@type { problem?: string, done: perigee.core.Signal }[]
 local requests = {}
 
----@type { run: fun(): string?, problem?: string, done: perigee.core.Signal }[]
+---@type { run: (fun(): string?), problem?: string, done: perigee.core.Signal }[]
 local jobs = {}
 
 ---@param directory? string

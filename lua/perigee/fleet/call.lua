@@ -27,13 +27,13 @@ end
 ---@return string? problem
 function M.send(entry, settings, call)
   local key = M.key_for(entry, settings)
+  local headers = {}
+  headers.authorization = key and "Bearer " .. key
+  headers["content-type"] = call.body and (call.content_type or "application/json")
   return fetch.request({
     url = entry.url .. call.path,
     method = call.method,
-    headers = {
-      authorization = key and "Bearer " .. key,
-      ["content-type"] = call.body and (call.content_type or "application/json"),
-    },
+    headers = headers,
     body = call.body,
     timeout = call.timeout,
     max_size = call.max_size,

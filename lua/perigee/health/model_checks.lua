@@ -30,7 +30,7 @@ local checks = {}
 ---@param check perigee.ModelCheck
 ---@param problem string?
 local function set_problem(check, problem)
-  local failing, url = discovery.description.failing, check.entry.url
+  local failing, url = assert(discovery.description.failing), check.entry.url
   if (problem == nil) ~= (check.problem == nil) then
     probing.changed:notify()
   end
@@ -111,7 +111,7 @@ local function follow(entries, settings)
     for _, model in ipairs(entry.models or {}) do
       local name, kind = entry.url .. " " .. model, model_types.of(entry, model)
       local check = kind and departed[name]
-      if check then
+      if kind and check then
         check.entry, check.type, departed[name] = entry, kind, nil
         check.alarm:notify() -- the interval may have changed
       elseif kind then

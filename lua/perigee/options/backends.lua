@@ -231,9 +231,9 @@ end
 ---@param model string?
 ---@return table<string, string>
 function M.labels_of(entry, model)
-  local labels, traits = tables.copy(entry.labels), entry.by_model and entry.by_model[model]
-  if traits then
-    labels.model = traits.label
+  local labels = tables.copy(entry.labels or {})
+  if entry.by_model and entry.by_model[model] then
+    labels.model = entry.by_model[model].label
   end
   return labels
 end
@@ -242,7 +242,7 @@ end
 ---@param entry perigee.BackendEntry
 ---@return table
 local function common_part(entry)
-  local common = tables.copy(entry)
+  local common = tables.copy(entry --[[@as table]])
   common.url, common.models, common.key_file = nil, nil, entry.key
   if entry.models then
     common.model_type, common.labels = nil, tables.copy(entry.labels)

@@ -20,8 +20,8 @@ perigee --static-backends http://gpu1:8000,http://gpu2:8000 --routing-logic leas
 ```
 
 Perigee takes the flags of the vLLM production-stack router ([differences](migrating.md)), and adds
-its own. Each option can be given in three ways. A flag wins over a variable, and a variable over the
-file. A [dynamic file](migrating.md#the-dynamic-file) wins over all three.
+its own. Each option can be given in three ways. A flag wins over a variable, and a variable over
+the file. A [dynamic file](migrating.md#the-dynamic-file) wins over all three.
 
 | Source | Example |
 |---|---|
