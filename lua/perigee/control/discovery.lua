@@ -53,10 +53,11 @@ function M.publish()
   description.has_had_roles = stage_metrics.follow(description.entries)
   node.install(description)
   request_metrics.show_models()
-  workers.tell({ kind = "fleet", fleet = description })
   for _, watcher in ipairs(watchers) do
     watcher(description.entries)
   end
+  -- Last, so that a backend that comes asleep is known to be.
+  workers.tell({ kind = "fleet", fleet = description })
 end
 
 -- From the start on, `watcher` gets the whole fleet after each change. It must not wait.

@@ -1,6 +1,7 @@
 -- Asks each engine what it is and, unless its source said, what it serves.
 local cjson = require("cjson")
 local engine_call = require("perigee.fleet.call")
+local health_probe = require("perigee.health.probe")
 local profiles = require("perigee.profiles")
 local system = require("perigee.core.system")
 local tables = require("perigee.util.tables")
@@ -123,6 +124,11 @@ end
 local function follow(probe, settings)
   local entry, failures = probe.entry, 0
   local asks_for_models, asks_for_kind = not probe.given.models, probe.given.engine_kind == "auto"
+  if entry.can_sleep and not entry.models then
+    -- Before its models, with which requests would come.
+    entry.is_marked_asleep = entry.is_marked_asleep
+      or health_probe.ask_if_sleeping(entry, settings) == true
+  end
   while (asks_for_models or asks_for_kind) and not probe.has_stopped do
     local models, detail, answered = ask(entry, settings)
     if probe.has_stopped then

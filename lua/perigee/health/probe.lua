@@ -1,11 +1,13 @@
 -- One active check of a backend.
 local core_health = require("perigee.core.health")
 local engine_call = require("perigee.fleet.call")
+local json = require("perigee.core.json")
 local profiles = require("perigee.profiles")
 
 local M = {}
 
 local MAX_BODY = 64 * 1024
+local SLEEP_TIMEOUT = 5
 local NOT_IMPLEMENTED = 501
 
 ---@param problem string
@@ -44,6 +46,22 @@ function M.run(entry, handle, settings)
     return nil
   end
   return false, ("%s: %s"):format(path, problem)
+end
+
+-- Waits.
+---@param entry perigee.BackendEntry
+---@param settings perigee.Settings
+---@return boolean? is_sleeping nil if the engine does not say
+function M.ask_if_sleeping(entry, settings)
+  local call = { path = "/is_sleeping", timeout = SLEEP_TIMEOUT, max_size = MAX_BODY }
+  local reply = engine_call.send(entry, settings, call)
+  local body = reply
+    and reply.status == 200
+    and json.validate(reply.body)
+    and json.decode(reply.body)
+  if type(body) == "table" and type(body.is_sleeping) == "boolean" then
+    return body.is_sleeping
+  end
 end
 
 return M

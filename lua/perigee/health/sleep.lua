@@ -5,9 +5,9 @@ local discovery = require("perigee.control.discovery")
 local engine_call = require("perigee.fleet.call")
 local events = require("perigee.control.events")
 local health = require("perigee.fleet.health")
-local json = require("perigee.core.json")
 local kubernetes = require("perigee.kubernetes")
 local monitoring = require("perigee.health")
+local probe = require("perigee.health.probe")
 local questions = require("perigee.questions")
 local system = require("perigee.core.system")
 local task = require("perigee.core.task")
@@ -49,22 +49,6 @@ local function show(monitor)
   end
 end
 
--- Waits.
----@param entry perigee.BackendEntry
----@param settings perigee.Settings
----@return boolean? is_sleeping nil if the engine does not say
-local function ask(entry, settings)
-  local call = { path = "/is_sleeping", timeout = QUESTION_TIMEOUT, max_size = MAX_BODY }
-  local reply = engine_call.send(entry, settings, call)
-  local body = reply
-    and reply.status == 200
-    and json.validate(reply.body)
-    and json.decode(reply.body)
-  if type(body) == "table" and type(body.is_sleeping) == "boolean" then
-    return body.is_sleeping
-  end
-end
-
 -- It may be woken behind the router's back, or come back from a crash as a new process.
 ---@param monitor perigee.HealthMonitor
 ---@param settings perigee.Settings
@@ -72,7 +56,7 @@ local function await_waking(monitor, settings)
   local state, was_down = state_of(monitor), false
   task.sleep(POLL_SECONDS)
   while state.is_told and not monitor.has_left do
-    local began, is_sleeping = system.monotonic(), ask(monitor.entry, settings)
+    local began, is_sleeping = system.monotonic(), probe.ask_if_sleeping(monitor.entry, settings)
     was_down = was_down or monitor:is(health.EJECTED)
     if began > state.told_at and (is_sleeping == false or is_sleeping == nil and was_down) then
       state.is_told = false
@@ -123,7 +107,7 @@ end
 ---@param settings perigee.Settings
 local function settle(monitor, settings)
   local state, entry, began = state_of(monitor), monitor.entry, system.monotonic()
-  local asked_about, is_sleeping = state.asked_about, ask(entry, settings)
+  local asked_about, is_sleeping = state.asked_about, probe.ask_if_sleeping(entry, settings)
   if is_sleeping == nil then
     is_sleeping = entry.is_marked_asleep == true
   end
@@ -178,7 +162,7 @@ local function carry_out(command, settings)
     reply, problem = nil, "the query cannot be sent"
   elseif reply and reply.status < 300 and not is_question then
     -- With `tags`, only a part of the engine wakes.
-    local is_asleep = route == "/sleep" or ask(monitor.entry, settings) == true
+    local is_asleep = route == "/sleep" or probe.ask_if_sleeping(monitor.entry, settings) == true
     record(monitor, settings, is_asleep)
     task.spawn(kubernetes.mark_sleep, monitor.entry, is_asleep)
   end

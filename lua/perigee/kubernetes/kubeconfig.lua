@@ -30,6 +30,7 @@ local UNSUPPORTED = {
 
 -- Raises a problem that `M.read` returns.
 ---@param problem string
+---@return any # never, but so that it can end an expression
 local function refuse(problem)
   error({ problem = problem }, 0)
 end
@@ -37,8 +38,9 @@ end
 ---@param item perigee.KubeconfigItem
 ---@param key string
 ---@param cause string
+---@return any
 local function refuse_key(item, key, cause)
-  refuse(("%s:%d: %s: %s"):format(item.path, item.lines(item.fields, key) or 1, key, cause))
+  return refuse(("%s:%d: %s: %s"):format(item.path, item.lines(item.fields, key) or 1, key, cause))
 end
 
 -- kubectl writes "" for what is unset.
@@ -187,6 +189,7 @@ function M.read(paths, context_name)
   if ok then
     return result
   end
+  ---@cast result any
   return nil, type(result) == "table" and result.problem or error(result, 0)
 end
 

@@ -212,8 +212,8 @@ describe("Kubernetes discovery", function()
         assert.same(expected, { backends[1].health, backends[2].health })
       end)
     end
-    expect_health("asleep", "asleep")
     assert.equal(503, router:chat().status)
+    expect_health("asleep", "asleep")
     marked.pod.metadata.labels = nil
     cluster:emit("MODIFIED", marked.pod)
     expect_health("asleep", "up")
