@@ -143,6 +143,14 @@ describe("a leg's own body", function()
   end)
 end)
 
+describe("an alias", function()
+  it("is replaced in a query too", function()
+    local router, engine = start(replying(), {}, "--static-aliases", "speaker:guard")
+    router:get("/v1/audio/voices?a_model=1&model=speaker&b=2")
+    assert.equal("/v1/audio/voices?a_model=1&model=guard&b=2", engine:next_call().target)
+  end)
+end)
+
 describe("a shadow policy", function()
   it("can change a form's model, for itself alone", function()
     local router, engine = start(replying(), {

@@ -195,6 +195,10 @@ describe("bounded_hash", function()
       assert.equal(expected, home({ messages = { user({ image, { text = start } }) } }))
       assert.equal(expected, home({ prompt = start .. "!" }))
       assert.equal(expected, home({ prompt = { start, "other" } }))
+      for _, input in ipairs({ start, { user(start) } }) do
+        local body = { model = "m", instructions = "Be brief", input = input }
+        assert.equal(expected, rig:route({ path = "/v1/responses", body = body }, backends))
+      end
       moved, homes[expected] = moved + (homes[expected] and 0 or 1), true
     end
     assert.is_true(moved >= 6)

@@ -84,13 +84,14 @@ end
 -- For a request without a body.
 ---@param s perigee.State
 ---@param model? string
+---@param put_model? fun(s: perigee.State, model: string)
 ---@return perigee.Failure?
-function M.without_body(s, model)
+function M.without_body(s, model, put_model)
   local failure
   if not model then
     model, failure = M.default_model(s)
   end
-  opaque.adopt(s, "{}", nowhere)
+  opaque.adopt(s, "{}", put_model or nowhere)
   return failure or M.accept(s, assert(model), false)
 end
 

@@ -59,9 +59,20 @@ local form = dialects.variant(other, {
   },
 })
 
+---@param s perigee.State
+---@param model string
+local function put_in_query(s, model)
+  s.query = s.query
+    and ("&" .. s.query)
+      :gsub("&model=[^&]*", function()
+        return "&model=" .. url.escape(model)
+      end)
+      :sub(2)
+end
+
 local voices = dialects.variant(other, {
   admit = function(s)
-    return admission.without_body(s, url.parameter(s.query, "model"))
+    return admission.without_body(s, url.parameter(s.query, "model"), put_in_query)
   end,
 })
 
