@@ -40,12 +40,15 @@ local function state_of(monitor)
 end
 
 ---@param monitor perigee.HealthMonitor
-local function show(monitor)
+---@param is_guess? boolean scripts are not told
+local function show(monitor, is_guess)
   local state = state_of(monitor)
   local is_asleep = state.is_told or state.is_observed or false
   if not monitor.has_left then
     core_health.set(monitor.handle, health.ASLEEP, is_asleep or state.going > 0)
-    events.emit(is_asleep and "slept" or "woke", monitor.entry)
+    if not is_guess then
+      events.emit(is_asleep and "slept" or "woke", monitor.entry)
+    end
   end
 end
 
@@ -92,13 +95,13 @@ end
 
 -- What a backend's metrics say. A reading that began before the last command is out of date.
 ---@param url string
----@param is_asleep boolean
+---@param is_asleep boolean? nil if they no longer say
 ---@param began number
 function M.observe(url, is_asleep, began)
   local monitor = monitoring.monitors[url]
   if monitor and (is_asleep or states[monitor]) and began > state_of(monitor).told_at then
     states[monitor].is_observed = is_asleep
-    show(monitor)
+    show(monitor, is_asleep == nil)
   end
 end
 

@@ -136,7 +136,7 @@ function Target:succeed(page, began)
     system.log("info", ("%s: %s can be read again"):format(entry.url, self.path))
   end
   self.problem = nil
-  sleep.observe(entry.url, figures.sleeping == true, began)
+  sleep.observe(entry.url, figures.sleeping, began)
 end
 
 ---@private
@@ -165,7 +165,7 @@ function Target:scrape()
     self:fail(assert(problem))
   end
   if is_lasting then -- nothing would ever say that it woke
-    sleep.observe(self.entry.url, false, began)
+    sleep.observe(self.entry.url, nil, began)
   end
   return is_lasting
 end
