@@ -4,6 +4,7 @@ local config_file = require("perigee.options.file")
 local discovery = require("perigee.control.discovery")
 local dynamic = require("perigee.options.dynamic")
 local kubernetes = require("perigee.kubernetes")
+local node = require("perigee.node")
 local options = require("perigee.options")
 local registry = require("perigee.core.registry")
 local releases = require("perigee.control.releases")
@@ -34,6 +35,10 @@ end
 local function apply(settings, config, affected)
   local amended = tables.copy(settings)
   dynamic.amend(amended, config)
+  local refusal = affected.kubernetes and kubernetes.check(amended)
+  if refusal then
+    return refusal
+  end
   local function change_fleet()
     workers.ask({ kind = "hold_fleet" })
     if affected.kubernetes then
@@ -44,6 +49,7 @@ local function apply(settings, config, affected)
       discovery.await_probes()
     end
     dynamic.amend(settings, config)
+    dynamic.amend(assert(node.live).settings, config) -- a copy, once the scripts have had a change
     describe_fleet(settings, config)
     discovery.swap("static", settings.backends)
   end

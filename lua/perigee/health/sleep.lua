@@ -133,6 +133,10 @@ local function follow(entries, settings)
       state.asked_about, state.is_told = subject, state.is_told or entry.is_marked_asleep
       show(monitor)
       task.spawn(settle, monitor, settings)
+    elseif not state and monitor:is(health.ASLEEP) then
+      -- It slept when it left the fleet, and nothing else would ever wake it.
+      state_of(monitor).is_told = true
+      task.spawn(settle, monitor, settings)
     end
   end
 end

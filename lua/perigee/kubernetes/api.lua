@@ -27,6 +27,14 @@ M.GONE = 410
 ---@field message string
 ---@field status? integer
 
+-- Whether trying again is of no use until someone acts.
+---@param failure perigee.KubeFailure
+---@return boolean
+function M.needs_operator(failure)
+  local status = failure.status
+  return status ~= nil and status < 500 and status ~= 429 and status ~= M.GONE
+end
+
 -- What is at a path within decoded JSON, if it has that type.
 ---@param kind type
 ---@param value any

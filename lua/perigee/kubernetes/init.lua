@@ -72,6 +72,21 @@ end
 
 ---@param settings perigee.Settings
 ---@param access fun(): perigee.KubeAccess
+---@return perigee.KubeCollection[] # the engines', and then any of their addresses
+local function collections_of(settings, access)
+  local function collection(resource, selector)
+    local namespace = settings.k8s_namespace
+    return { access = access, namespace = namespace, resource = resource, selector = selector }
+  end
+  if settings.k8s_service_discovery_type == "service-name" then
+    -- Endpoints that are written by hand need not have their Service's labels.
+    return { collection("services", settings.k8s_label_selector), collection("endpoints") }
+  end
+  return { collection("pods", settings.k8s_label_selector) }
+end
+
+---@param settings perigee.Settings
+---@param access fun(): perigee.KubeAccess
 ---@return perigee.KubeSource
 local function start(settings, access)
   local source, namespace = { settings = settings, domain = "", built = {} }, settings.k8s_namespace
@@ -81,27 +96,41 @@ local function start(settings, access)
       discovery.spawn(update, source)
     end
   end
-  local function mirror(resource, selector)
+  local function mirror(collection)
     local seconds = math.ceil(settings.k8s_watcher_timeout_seconds)
-    local collection =
-      { access = access, namespace = namespace, resource = resource, selector = selector }
     return mirrors.start(
       collection,
       seconds > 0 and seconds or DEFAULT_WATCH_SECONDS,
-      objects[resource],
+      objects[collection.resource],
       on_change
     )
   end
-  local by_service = settings.k8s_service_discovery_type == "service-name"
-  source.engines = mirror(by_service and "services" or "pods", settings.k8s_label_selector)
-  if by_service then
-    -- Endpoints that are written by hand need not have their Service's labels.
-    source.endpoints = mirror("endpoints")
+  local engines, endpoints = unpack(collections_of(settings, access))
+  source.engines = mirror(engines)
+  if endpoints then
+    source.endpoints = mirror(endpoints)
     source.domain = (access().own_namespace or namespace) ~= namespace and "." .. namespace or ""
   end
   local message = "kubernetes: following %s in namespace %s at %s"
   system.log("info", message:format(source.engines.collection.resource, namespace, access().server))
   return source
+end
+
+-- Whether a running router may move to these settings, and give up the fleet that it has. An outage
+-- is no cause if that fleet is Kubernetes' too, since it then stays until a list comes. Waits.
+---@param settings perigee.Settings
+---@return string? problem
+function M.check(settings)
+  -- `follow` reports missing credentials.
+  local access = settings.service_discovery == "k8s"
+    and credentials.open(settings, system.environment())
+  for _, collection in ipairs(access and collections_of(settings, access) or {}) do
+    local _, failure = api.list(collection, function() end)
+    if failure and (api.needs_operator(failure) or not current) then
+      local message = "cannot list %s in namespace %s: %s"
+      return message:format(collection.resource, collection.namespace, failure.message)
+    end
+  end
 end
 
 -- Starts, restarts or stops as the settings say, and waits a while for the first list. The backends

@@ -71,9 +71,9 @@ function Mirror:report(verb, failure)
   local is_known = last and last.verb == verb and last.status == status
   if status ~= api.GONE and not (last and is_known and now - last.at < REMINDER_SECONDS) then
     self.reported = { verb = verb, status = status, at = now }
-    local needs_operator = status and status < 500 and status ~= 429
+    local level = api.needs_operator(failure) and "error" or "warning"
     local message = "kubernetes: cannot %s, so the backends stay as they are: %s"
-    system.log(needs_operator and "error" or "warning", message:format(what, failure.message))
+    system.log(level, message:format(what, failure.message))
   end
 end
 

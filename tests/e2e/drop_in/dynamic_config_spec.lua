@@ -1,4 +1,5 @@
 local e2e = require("support")
+local kubernetes = require("support.kubernetes")
 local samples = require("support.samples")
 local scripted = require("support.scripted")
 local traffic = require("support.traffic")
@@ -7,6 +8,7 @@ local function start(name, content, args)
   local directory = e2e.directory({ [name] = content })
   local flag = "--dynamic-config-" .. name:match("%w+$")
   local router = e2e.router({
+    admin = true,
     args = { flag, directory:file(name), "--debug-headers", unpack(args or {}) },
   })
   -- Returns the line that says what came of it.
@@ -97,6 +99,42 @@ describe("the dynamic configuration", function()
     assert.matches("applied", change(template:format(b.url)))
     assert.equal("bbbb", scripted.sequence(router, 4))
     assert.equal(1, #router:log_lines("is live"))
+  end)
+
+  it("keeps the fleet if Kubernetes does not give the one that is to replace it", function()
+    local cluster, a = kubernetes.cluster(), e2e.mock({ name = "a" })
+    cluster:engine("p")
+    local args = { "--kubeconfig", cluster.files:file("config"), "--k8s-port", cluster.port }
+    local router, change = start("c.yaml", "static_backends: " .. a.url, args)
+    for _, status in ipairs({ 403, 503 }) do
+      cluster.refusals.list = status
+      assert.matches(
+        "nothing was changed.*status " .. status,
+        change("service_discovery: k8s #" .. status)
+      )
+      assert.equal("a", scripted.served_by(router))
+    end
+    cluster.refusals.list = nil
+    assert.matches("applied", change("service_discovery: k8s"))
+
+    cluster:watch()
+    cluster.refusals.list = 400
+    local line = change("service_discovery: k8s\nk8s_label_selector: a in (")
+    assert.matches("nothing was changed.*status 400", line)
+    cluster:emit("ADDED", cluster:engine("q").pod)
+    e2e.wait("the old selection to be followed still", function()
+      return scripted.served_by(router) == "q"
+    end)
+  end)
+
+  it("gives new role labels to later backends, also after a change of policy", function()
+    local a, b = unpack(e2e.mocks(2))
+    local first = "static_backends: " .. a.url .. "\nrouting_logic: "
+    local router, change = start("c.yaml", first .. "roundrobin")
+    assert.matches("applied", change(first .. "least_loaded"))
+    assert.matches("applied", change(first .. "least_loaded\nprefill_model_labels: early"))
+    router.admin:post("/admin/backends", { url = b.url, labels = { model = "early" } })
+    assert.equal("prefill", router.admin:get("/admin/backends").json.backends[2].role)
   end)
 
   it("changes nothing if any part cannot be applied, and says which", function()

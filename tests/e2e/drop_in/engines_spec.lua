@@ -119,6 +119,19 @@ describe("/sleep", function()
     health.wait_for(router, a, "up")
   end)
 
+  it("ends for an engine that woke while it was out of the fleet", function()
+    local a = sleepers(1)[1]
+    local router = start({}, { "--service-discovery", "none" })
+    local target = "/admin/backends?url=" .. a.url
+    router.admin:post(target, "")
+    router:post("/sleep?id=" .. router:get("/engines").json[1].engine_id, "")
+    assert.equal("asleep", engines.row(router, a).health)
+    router.admin:request("DELETE", target)
+    a.is_sleeping = false
+    router.admin:post(target, "")
+    health.wait_for(router, a, "up")
+  end)
+
   it("changes nothing if it fails, and says why", function()
     local a = e2e.mock()
     local router, ids = start({ a })

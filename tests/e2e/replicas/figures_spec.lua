@@ -6,7 +6,7 @@ local samples = require("support.samples")
 local scripted = require("support.scripted")
 
 local RATE, BURST, LIMIT_SECONDS = 50, 25, 2
-local ENGINES, USERS, CONVERSATIONS, TURNS = 4, 16, 64, 3
+local ENGINES, USERS, CONVERSATIONS, TURNS = 4, 8, 64, 3
 local TURN_PAUSE = tonumber(os.getenv("PERIGEE_TURN_PAUSE") or "") or 0.1
 
 local function show(what, ...)
@@ -63,12 +63,14 @@ local function conversations()
     for turn = 1, TURNS do
       coins[turn] = random(2)
     end
-    list[i] = { document = table.concat(words, " "), coins = coins }
+    local messages = { { role = "system", content = table.concat(words, " ") } }
+    list[i] = { messages = messages, coins = coins, turn = 1, due = 0 }
   end
   return list
 end
 
--- By the engines' own counters, under the default policy.
+-- By the engines' own counters, under the default policy. The conversations take turns, so a busy
+-- machine, which delays a replica's news, delays the turn that needs it as well.
 local function hit_rate(count, server)
   local engines = e2e.parallel(ENGINES, function()
     return e2e.engine({ "--model=m", "--prefill-rate=200000", "--decode-time=2ms" })
@@ -77,14 +79,15 @@ local function hit_rate(count, server)
   e2e.parallel(USERS, function()
     while waiting[1] do
       local conversation = table.remove(waiting, 1)
-      local messages = { { role = "system", content = conversation.document } }
-      for turn, coin in ipairs(conversation.coins) do
-        messages[#messages + 1] = { role = "user", content = "Question " .. turn }
-        local answer = replicas[coin % count + 1]:stream({ messages = messages, max_tokens = 4 })
-        assert.equal(200, answer.status)
-        messages[#messages + 1] = { role = "assistant", content = answer:text() }
-        e2e.sleep(turn < TURNS and TURN_PAUSE or 0)
-      end
+      local messages, turn = conversation.messages, conversation.turn
+      e2e.sleep(math.max(conversation.due - e2e.now(), 0))
+      messages[#messages + 1] = { role = "user", content = "Question " .. turn }
+      local router = replicas[conversation.coins[turn] % count + 1]
+      local answer = router:stream({ messages = messages, max_tokens = 4 })
+      assert.equal(200, answer.status)
+      messages[#messages + 1] = { role = "assistant", content = answer:text() }
+      conversation.turn, conversation.due = turn + 1, e2e.now() + TURN_PAUSE
+      waiting[#waiting + 1] = turn < TURNS and conversation or nil
     end
   end)
   local hits, queries = 0, 0
@@ -98,7 +101,10 @@ end
 
 describe("two replicas", function()
   it("enforce one rate limit within 10%, but only with Redis", function()
-    local together, apart = admitted_share(redis.new():start()), admitted_share(nil)
+    local servers = { redis.new():start() }
+    local together, apart = unpack(e2e.parallel(2, function(i)
+      return admitted_share(servers[i])
+    end))
     show("admitted over allowed: %.3f with Redis, %.3f without", together, apart)
     assert.near(1, together, 0.1)
     assert.is_true(apart > 1.1)
