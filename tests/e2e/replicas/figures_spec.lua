@@ -16,11 +16,10 @@ local function show(what, ...)
 end
 
 local function routers(count, server, options)
-  local started = {}
   options.admin, options.workers, options.args = true, 1, server and { "--redis-url", server.url }
-  for i = 1, count do
-    started[i] = e2e.router(options)
-  end
+  local started = e2e.parallel(count, function()
+    return e2e.router(options)
+  end)
   if server then
     redis.wait_together(unpack(started))
   end

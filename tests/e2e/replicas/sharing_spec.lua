@@ -90,6 +90,26 @@ local function assert_knows_prompts(router)
   end)
 end
 
+-- For Redis to run: a peer whose changes have any kind, number and length.
+local GARBLER = [[
+math.randomseed(7)
+local function any(list) return list[math.random(#list)] end
+local numbers = { 0, 1, -1, 16, 1e300, 1 / 0, 0 / 0 }
+local keys = { "", "pin:x", ("k"):rep(200), ARGV[1] }
+for number = 1, 100 do
+  local changes = ""
+  for _ = 1, 30 do
+    local key, bytes = any(keys), ""
+    for _ = 1, math.random(0, 6) do bytes = bytes .. any({ "aaaa", "bbbb", "c" }) end
+    changes = changes .. struct.pack("<I4I4I4I4dddd", math.random(0, 5), math.random(0, 5), #key,
+      math.random(50) == 1 and 2 ^ 32 - 1 or #bytes,
+      any(numbers), any(numbers), any(numbers), any(numbers)) .. key .. bytes
+  end
+  local head = cjson.encode({
+    id = "x", number = number, secret = "0", secret_since = 1e12, wants = 2, load = {} })
+  redis.call("XADD", KEYS[1], "*", "head", head, "changes", changes:sub(1, -math.random(40)))
+end]]
+
 describe("replicas", function()
   local server, mocks, scripts
 
@@ -105,7 +125,10 @@ describe("replicas", function()
 
   local function pair(...)
     server:start()
-    local a, b = replica(...), replica(...)
+    local words = { ... }
+    local a, b = unpack(e2e.parallel(2, function()
+      return replica(unpack(words))
+    end))
     redis.wait_together(a, b)
     return a, b
   end
@@ -299,6 +322,16 @@ describe("replicas", function()
     flush(a, b)
     assert.equal(1, #redis.state(b).peers)
     assert.equal(0, #redis.state(apart).peers)
+    assert.equal(0, samples.scrape(b):sum("perigee_redis_failures_total"))
+  end)
+
+  it("survive changes that are cut short or make no sense", function()
+    local a, b = pair()
+    server:cli("EVAL", GARBLER, 1, "perigee:replicas:1", mocks[1].url)
+    flush(a, b)
+    assert.equal(2, #redis.state(b).peers)
+    place_prompts(a)
+    assert_knows_prompts(b)
     assert.equal(0, samples.scrape(b):sum("perigee_redis_failures_total"))
   end)
 
