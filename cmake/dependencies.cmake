@@ -3,6 +3,7 @@ find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
 find_package(OpenSSL 1.1.1 REQUIRED)
 pkg_check_modules(system REQUIRED IMPORTED_TARGET libuv luajit libcurl libxxhash yaml-0.1 libzmq>=4.3
+  sqlite3>=3.35
   hiredis>=0.14)
 # Version 6 renamed it.
 pkg_search_module(msgpack REQUIRED IMPORTED_TARGET msgpack-c msgpack)

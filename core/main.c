@@ -6,6 +6,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include "net/lane.h"
 #include "script/vm.h"
 #include "util/log.h"
 
@@ -46,6 +47,7 @@ static void keep_freed_memory(void)
 int main(int argc, char **argv)
 {
     signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN); /* a limit on file size is then as a full disk */
     raise_open_file_limit();
     grow_descriptor_table();
     keep_freed_memory();
@@ -57,6 +59,7 @@ int main(int argc, char **argv)
     int status = pg_vm_run(0, "perigee.cli", args, argc - 1);
     free(args);
 
+    pg_lane_stop_all();
     pg_log_stop();
     curl_global_cleanup();
     return status;

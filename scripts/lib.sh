@@ -42,7 +42,7 @@ fi
 BUILD_PACKAGES=(
   gcc libc6-dev cmake ninja-build pkgconf libuv1-dev "$LUAJIT_DEV_PACKAGE" lua-cjson-dev
   node-llhttp libcurl4-openssl-dev libssl-dev libxxhash-dev libmimalloc-dev libyaml-dev libzmq3-dev
-  libmsgpack-dev libhiredis-dev
+  libmsgpack-dev libhiredis-dev libsqlite3-dev
 )
 
 # What CPack needs to work out a .deb's dependencies.

@@ -91,6 +91,23 @@ void pg_exchange_init(pg_exchange *exchange, pg_request *request, pg_sink *sink,
         pg_timer_start(&exchange->deadline, pg_limits.request_timeout, on_deadline);
 }
 
+static void give_up_copy(pg_copy *copy)
+{
+    pg_buf_free(&copy->body);
+    pg_buffered_resize(&copy->charged, 0);
+    copy->body.failed = true;
+}
+
+static void add_to_copy(pg_copy *copy, pg_str data)
+{
+    size_t size = copy->body.len + data.len;
+
+    if (copy->body.failed || size > copy->max_size || !pg_buffered_resize(&copy->charged, size))
+        give_up_copy(copy);
+    else
+        pg_buf_add(&copy->body, data);
+}
+
 void pg_exchange_free(pg_exchange *exchange)
 {
     pg_exchange_cut(exchange);
@@ -99,6 +116,13 @@ void pg_exchange_free(pg_exchange *exchange)
         pg_leg_free(PG_OWNER(link, pg_leg, link));
     if (exchange->counts_stages)
         pg_stages_settle(exchange);
+    for (pg_seat *seat; (seat = exchange->seats); free(seat)) {
+        exchange->seats = seat->earlier;
+        pg_flight_leave(&seat->flyer);
+    }
+    if (exchange->copy)
+        give_up_copy(exchange->copy);
+    free(exchange->copy);
     while (exchange->marks)
         pg_exchange_undo(exchange);
     pg_request_free(&exchange->request);
@@ -149,6 +173,8 @@ void pg_exchange_write(pg_exchange *exchange, pg_str data, bool last)
     if (!sink)
         return;
     exchange->has_body |= data.len > 0;
+    if (exchange->copy)
+        add_to_copy(exchange->copy, data);
     if (exchange->committed) {
         sink->write(sink, NULL, data, last);
     } else {

@@ -9,6 +9,7 @@
 #include "ledger/ledger.h"
 #include "prefix/prompt.h"
 #include "proxy/notes.h"
+#include "store/flight.h"
 
 typedef struct pg_exchange pg_exchange;
 
@@ -30,6 +31,20 @@ typedef struct {
     void (*interrupted)(pg_exchange *, const char *why);
 } pg_exchange_driver;
 
+/* An exchange's place in a flight. */
+typedef struct pg_seat {
+    struct pg_seat *earlier;
+    pg_exchange *exchange;
+    int number;
+    pg_flyer flyer;
+} pg_seat;
+
+/* The answer's body, as the client gets it. */
+typedef struct {
+    pg_buf body; /* `failed` once it is too large */
+    size_t max_size, charged;
+} pg_copy;
+
 struct pg_exchange {
     pg_request request;
     pg_prompt prompt; /* as the driver last had it read; the next leg takes its blocks */
@@ -39,6 +54,7 @@ struct pg_exchange {
     int legs_started;
     pg_waiter waiter;
     pg_timer deadline;
+    pg_seat *seats;
 
     pg_sink *sink; /* NULL once the answer is over */
     /* The head is kept back until the first bytes, so that until then another can replace it. */
@@ -49,6 +65,7 @@ struct pg_exchange {
     bool committed, has_body; /* the head has gone out, and something after it */
     pg_ledger *ledger;        /* of a streamed generation, whose events all pass through it */
     pg_amendment *amendment;  /* NULL unless the request may be served in stages */
+    pg_copy *copy;           /* NULL unless the driver wants one */
 
     /* For the metrics and the timeline. Times are monotonic, and 0 until then. */
     double arrived_at, first_token_at, ended_at;

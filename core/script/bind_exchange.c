@@ -1,6 +1,6 @@
 /* perigee.core.exchange: the running job's answer, and its waiting. The first argument of each
  * function is that job's state table. */
-#include "script/bind.h"
+#include "script/arguments.h"
 #include "script/job.h"
 #include "script/lua_http.h"
 #include "util/clock.h"
@@ -53,6 +53,28 @@ static int l_write(lua_State *L)
         pg_lua_raise(L, "the answer has no head yet");
     pg_exchange_write(exchange, pg_lua_check_str(L, 2), lua_toboolean(L, 3));
     lua_pushboolean(L, pg_exchange_congested(exchange));
+    return 1;
+}
+
+/* (state, max_size) */
+static int l_keep_copy(lua_State *L)
+{
+    pg_exchange *exchange = check_exchange(L);
+    size_t max_size = pg_arg_integer(L, 2, "the size", 1);
+
+    if (exchange->committed)
+        pg_lua_raise(L, "it is too late to capture the answer: it has begun");
+    if (!exchange->copy)
+        exchange->copy = PG_NEW(pg_copy);
+    exchange->copy->max_size = PG_MAX(exchange->copy->max_size, max_size);
+    return 0;
+}
+
+static int l_copy(lua_State *L)
+{
+    const pg_copy *copy = check_exchange(L)->copy;
+
+    pg_lua_push_str(L, copy && !copy->body.failed ? pg_buf_str(&copy->body) : PG_STR_NONE);
     return 1;
 }
 
@@ -123,6 +145,8 @@ int pg_open_exchange(lua_State *L)
 {
     static const luaL_Reg functions[] = {
         {"wait", l_wait},
+        {"keep_copy", l_keep_copy},
+        {"copy", l_copy},
         {"allow_wake", l_allow_wake},
         {"wake", l_wake},
         {"set_head", l_set_head},

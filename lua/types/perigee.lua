@@ -324,6 +324,10 @@ function Request:header(name) end
 ---@param value string|number|nil nil removes
 function Request:set_header(name, value) end
 
+-- Keeps the answer's body, as the client gets it, for `result.body`.
+---@param max_size? integer bytes; 1 MiB by default
+function Request:capture(max_size) end
+
 ---@return string body with the edits so far
 function Request:body() end
 
@@ -535,6 +539,11 @@ function Progress:finish(reason, usage) end
 ---@field timings perigee.Timings
 ---@field notes table<string, string|number|boolean>
 ---@field backend_notes table<string, table<string, string|number|boolean>> by URL
+---@field body? string after `req:capture`, unless it was too large
+
+---@class perigee.Lead
+---@field finish fun(self: perigee.Lead, value?: string) all that wait get the value
+---@field leave fun(self: perigee.Lead) the one that has waited longest leads
 
 -- Each call writes one line. Tables are shown as JSON.
 ---@class perigee.Log
@@ -722,5 +731,12 @@ function perigee.http(request) end
 ---@return perigee.Reply? reply
 ---@return string? reason
 function perigee.subrequest(request) end
+
+-- Waits. Of the requests with this key, one leads. The others get its value, or none in time.
+---@param key string
+---@param timeout? number
+---@return perigee.Lead? lead
+---@return string? value
+function perigee.flight(key, timeout) end
 
 return perigee

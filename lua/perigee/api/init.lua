@@ -2,6 +2,7 @@
 local arguments = require("perigee.util.arguments")
 local delegation = require("perigee.api.delegation")
 local fleet = require("perigee.fleet")
+local flight = require("perigee.api.flight")
 local hash = require("perigee.core.hash")
 local json = require("perigee.core.json")
 local log = require("perigee.api.log")
@@ -58,6 +59,7 @@ function M.new(version, file)
     shared = stores.shared(version),
     limit = stores.limit(version),
     metrics = metrics.new(version, file),
+    flight = flight.new(services),
     sleep = waiting.sleep(services),
     http = waiting.http(services),
     subrequest = waiting.subrequest(services),

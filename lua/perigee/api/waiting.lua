@@ -35,7 +35,7 @@ local SUBREQUEST_FIELDS =
 ---@param name string
 ---@return perigee.Context context
 ---@return number seconds_left
-local function begin_waiting(services, name)
+function M.begin(services, name)
   local context = state.current()
   if services.no_waiting then
     error(("%s, as %s would"):format(services.no_waiting, name), 0)
@@ -56,7 +56,7 @@ end
 ---@param since number
 ---@param ... any
 ---@return any ...
-local function end_waiting(context, since, ...)
+function M.finish(context, since, ...)
   -- At least a millisecond, or a loop of calls that fail at once would be slow to end.
   local waited = math.max(context.version.services.now() - since, 0.001)
   context.waited = (context.waited or 0) + waited
@@ -68,11 +68,11 @@ end
 function M.sleep(services)
   return function(seconds)
     arguments.check("the seconds", seconds, "number")
-    local context, left = begin_waiting(services, "perigee.sleep")
+    local context, left = M.begin(services, "perigee.sleep")
     services.sleep(math.min(seconds, left))
     context.waited = (context.waited or 0) + math.max(seconds, 0.001)
     if seconds > left then
-      begin_waiting(services, "perigee.sleep")
+      M.begin(services, "perigee.sleep")
     end
   end
 end
@@ -108,10 +108,10 @@ function M.http(services)
     ---@cast request perigee.HttpRequest
     arguments.check_fields("perigee.http", request, HTTP_FIELDS)
     arguments.check("url", request.url, "string")
-    local context, left = begin_waiting(services, "perigee.http")
+    local context, left = M.begin(services, "perigee.http")
     local headers, body = encode(request, false)
     local since = services.now()
-    local reply, reason = end_waiting(
+    local reply, reason = M.finish(
       context,
       since,
       services.fetch({
@@ -132,7 +132,7 @@ end
 function M.subrequest(services)
   return function(request)
     arguments.check_fields("perigee.subrequest", request, SUBREQUEST_FIELDS)
-    local context, left = begin_waiting(services, "perigee.subrequest")
+    local context, left = M.begin(services, "perigee.subrequest")
     if context.depth >= MAX_SUBREQUEST_DEPTH then
       error(("subrequests are nested more than %d deep"):format(MAX_SUBREQUEST_DEPTH), 0)
     end
@@ -145,7 +145,7 @@ function M.subrequest(services)
     local path, timeout =
       request.path or "/v1/chat/completions", math.min(request.timeout or left, left)
     local since = services.now()
-    local status, fields, text = end_waiting(
+    local status, fields, text = M.finish(
       context,
       since,
       services.subrequest(tag, body and "POST" or "GET", path, headers, body or "", timeout)

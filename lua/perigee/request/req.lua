@@ -14,6 +14,7 @@ local tables = require("perigee.util.tables")
 
 local M = {}
 
+local DEFAULT_CAPTURE_SIZE = 2 ^ 20
 local STATE = {}
 local HOLD_FIELDS = {
   rank = "number",
@@ -108,6 +109,12 @@ function methods.hold(req, options)
   local hold = tables.copy(options)
   hold.rank = hold.rank or 0
   return setmetatable(hold, routing.Hold)
+end
+
+function methods.capture(req, max_size)
+  local s = state_of(req)
+  s.host.exchange.keep_copy(s, max_size or DEFAULT_CAPTURE_SIZE)
+  s.is_captured = true
 end
 
 function methods.leg(req, plan)

@@ -63,6 +63,7 @@ function M.of(s)
       first_token = first_output and first_output - arrived or nil,
       total = ended - arrived,
     },
+    body = s.is_captured and host.exchange.copy(s) or nil,
     notes = notes,
     backend_notes = backend_notes,
   }

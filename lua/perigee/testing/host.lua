@@ -24,6 +24,7 @@ local tables = require("perigee.util.tables")
 ---@field status integer
 ---@field answer_headers table<string, string>
 ---@field pieces string[]
+---@field max_copy_size? integer
 ---@field committed? boolean
 ---@field ended_at? number
 ---@field arrived_at number
@@ -141,6 +142,15 @@ function exchange.write(s, bytes, last)
     fake.ended_at = last and system.monotonic() or nil
   end
   return false
+end
+
+function exchange.keep_copy(s, max_size)
+  s.fake.max_copy_size = math.max(s.fake.max_copy_size or 0, max_size)
+end
+
+function exchange.copy(s)
+  local body = table.concat(s.fake.pieces)
+  return #body <= s.fake.max_copy_size and body or nil
 end
 
 function exchange.congested()

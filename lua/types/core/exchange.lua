@@ -35,6 +35,15 @@ function M.write(s, bytes, last) end
 ---@return boolean
 function M.congested(s) end
 
+-- Before the answer has begun: keeps its body too, unless that grows past the size.
+---@param s table
+---@param max_size integer
+function M.keep_copy(s, max_size) end
+
+---@param s table
+---@return string? body so far
+function M.copy(s) end
+
 -- Ends the answer so that the client sees it is not whole.
 ---@param s table
 function M.cut(s) end
