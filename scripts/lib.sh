@@ -64,6 +64,7 @@ package_usable() {
     libhiredis-dev) pkg-config --exists hiredis ;;
     libzmq3-dev) pkg-config --exists libzmq ;;
     libmsgpack-dev) pkg-config --exists msgpack-c || pkg-config --exists msgpack ;;
+    libsqlite3-dev) pkg-config --exists sqlite3 ;;
     "$LUAJIT_PACKAGE") have luajit ;;
     lua-busted | lua-luv | lua-cjson) luajit -e "require('${1#lua-}')" ;;
     lua-check) have luacheck ;;
