@@ -65,7 +65,7 @@ struct pg_exchange {
     bool committed, has_body; /* the head has gone out, and something after it */
     pg_ledger *ledger;        /* of a streamed generation, whose events all pass through it */
     pg_amendment *amendment;  /* NULL unless the request may be served in stages */
-    pg_copy *copy;           /* NULL unless the driver wants one */
+    pg_copy *copy;            /* NULL unless the driver wants one */
 
     /* For the metrics and the timeline. Times are monotonic, and 0 until then. */
     double arrived_at, first_token_at, ended_at;
