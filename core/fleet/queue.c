@@ -22,6 +22,8 @@ typedef struct pg_queue_line {
     bool nudged;       /* since the turn was given */
     double owed_since; /* when another line first left it some room, or 0 */
     bool saw_room;     /* its round began after that */
+    /* Its first has left room to another line, so until then none behind it takes that. */
+    double reserved_until;
 } queue_line;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -37,6 +39,7 @@ static void give_turn(queue_line *line, pg_link *position)
 static void start_round(queue_line *line)
 {
     line->nudged = false;
+    line->reserved_until = 0;
     line->saw_room = line->owed_since != 0;
     line->passes = 0;
     give_turn(line, line->waiters.next);
@@ -159,8 +162,8 @@ bool pg_queue_out_of_turn(const pg_waiter *waiter, pg_str model, int stage)
         return false;
     pthread_mutex_lock(&lock);
     const queue_line *line = waiter->line ? waiter->line : find_line(model, stage);
-    bool out_of_turn =
-        line && line->turn && line->turn != waiter && line->waiters.next != &waiter->link;
+    bool out_of_turn = line && line->turn != waiter && line->waiters.next != &waiter->link &&
+                       (line->turn || pg_clock_monotonic() < line->reserved_until);
     pthread_mutex_unlock(&lock);
     return out_of_turn;
 }
@@ -188,6 +191,9 @@ bool pg_queue_give_way(const pg_meter *meter, int stage)
             break;
         }
     }
+    queue_line *own = gives_way ? find_line(pg_str_of(meter->model), stage) : NULL;
+    if (own)
+        own->reserved_until = now + MAX_GIVING_WAY_SECONDS;
     pthread_mutex_unlock(&lock);
     return gives_way;
 }
