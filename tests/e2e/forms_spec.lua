@@ -67,6 +67,17 @@ describe("a form", function()
     assert.equal(0, #one.calls)
   end)
 
+  it("cannot bring a hand-off to a split fleet", function()
+    local args = { "--disaggregation", "nixl", "--static-roles", "both" }
+    local engine = e2e.mock({ handler = answering })
+    local split = e2e.router({ backends = { engine }, args = args })
+    local extras = { "name=vllm_xargs", '{"kv_transfer_params":"x"}' }
+    local refusal = split:post("/v1/audio/translations", form(FILE, extras), FORM_TYPE)
+    assert.matches("no vllm_xargs in a form", refusal.json.error.message)
+    assert.equal(200, split:post("/v1/audio/translations", form(FILE), FORM_TYPE).status)
+    assert.equal(1, #engine.calls)
+  end)
+
   it("is not needed for the voices, whose model is in the query", function()
     assert.equal(200, router:get("/v1/audio/voices?model=two").status)
     local call = two.calls[#two.calls]

@@ -90,6 +90,8 @@ function M.no_route(path, hint)
   )
 end
 
+M.form_with_extras =
+  invalid("invalid_form", "a fleet that serves in stages takes no vllm_xargs in a form")
 M.unsplittable = invalid(
   "unsplittable",
   "this model is served in stages, which takes a chat or a completion with one prompt "

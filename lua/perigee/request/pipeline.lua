@@ -253,14 +253,12 @@ function M.serve(s)
     return finish(s)
   end
   request_metrics.count_arrival(s.model)
-  refusal = s.query and naming.pin(s)
+  local version = s.version
+  local may_split = s.has_protocol or fleet.current.has_encoders and not version.services.host
+  refusal = s.query and naming.pin(s) or may_split and split.admit(s) or nil
   if refusal then
     answer.fail(s, refusal)
     return finish(s)
-  end
-  local version = s.version
-  if s.has_protocol or fleet.current.has_encoders and not version.services.host then
-    split.admit(s)
   end
   if version.trials_left > 0 then
     version.trials_left, s.on_trial = version.trials_left - 1, true

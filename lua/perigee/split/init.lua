@@ -3,6 +3,7 @@
 local Attempt = require("perigee.split.attempt")
 local answers = require("perigee.split.answers")
 local choice = require("perigee.split.choice")
+local core_form = require("perigee.core.form")
 local core_split = require("perigee.core.split")
 local dispatch = require("perigee.request.dispatch")
 local edits = require("perigee.request.edits")
@@ -31,8 +32,13 @@ local protocols = setmetatable({}, {
 
 -- Before any script sees the request, so that one can still add hand-off members of its own.
 ---@param s perigee.State
+---@return perigee.Failure?
 function M.admit(s)
   s.splits = true
+  if s.stand_in then -- a form cannot be edited
+    local fields, count = core_form.fields(s, "vllm_xargs")
+    return fields and count > 0 and failures.form_with_extras or nil
+  end
   -- vLLM merges `vllm_xargs` into the same dictionary as the hand-off.
   local found = { core_split.pick(s, "vllm_xargs", unpack(answers.HANDOFF_MEMBERS)) }
   for i, name in ipairs(answers.HANDOFF_MEMBERS) do
