@@ -163,7 +163,9 @@ describe("a backend at its capacity", function()
 
   it("takes a broken stream before those who wait, even if the queue is full", function()
     local a, b = unpack(e2e.mocks(2, { handler = e2e.stall, owned_by = "llamacpp" }))
-    router = start({ { a, "capacity: 1" }, { b, "capacity: 1" } }, { args = { "--max-queue", 1 } })
+    -- With several workers, the room could come while the stream has just passed its turn on.
+    local options = { workers = 1, args = { "--max-queue", 1 } }
+    router = start({ { a, "capacity: 1" }, { b, "capacity: 1" } }, options)
     router:begin_chat({ stream = true, user = "stream" })
     local dying = e2e.wait("the stream", function()
       return a.calls[1] or b.calls[1]
