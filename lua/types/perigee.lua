@@ -577,6 +577,38 @@ function Progress:finish(reason, usage) end
 ---@field take fun(key: string, amount: number, rate: number, burst: number): boolean, number
 ---@field refund fun(key: string, amount: number, rate?: number)
 
+-- Of length 1, and opaque.
+---@class perigee.Vector
+
+---@class perigee.EntryOptions
+---@field ttl? number seconds; without it the entry stays until room is needed
+---@field tags? table<string, string> 8 at most, for `purge`
+---@field partition? string where searches find the vector; "" by default
+---@field vector? perigee.Vector
+
+-- Entries that all workers share, and that outlast a restart if there is a directory. All calls
+-- but `size` wait, and give nil and the reason when they fail.
+---@class perigee.Store
+---@field get fun(self: perigee.Store, key: string): string?, string?
+---@field set fun(self: perigee.Store, key: string, value: string, options?: perigee.EntryOptions): true?, string?
+---@field delete fun(self: perigee.Store, key: string): boolean?, string? whether it was there
+---@field purge fun(self: perigee.Store, tags?: table<string, string>): integer?, string?
+---@field size fun(self: perigee.Store): integer, integer entries and bytes
+
+---@class perigee.SearchOptions
+---@field threshold? number the lowest similarity; -1 by default
+---@field limit? integer 1 by default, and 100 at most
+
+---@class perigee.Match
+---@field key string
+---@field value string
+---@field similarity number
+
+---@class perigee.Vectors
+---@field new fun(numbers: number[]|string): perigee.Vector?, string? a string is base64 of float32
+---@field similarity fun(a: perigee.Vector, b: perigee.Vector): number?, string? the cosine
+---@field search fun(store: perigee.Store, partition: string, vector: perigee.Vector, options?: perigee.SearchOptions): perigee.Match[]?, string? waits; the best first
+
 -- Cut to 128 bytes. nil and null are the empty value.
 ---@alias perigee.LabelValue string|number|boolean|nil
 
@@ -684,6 +716,7 @@ function PolicyHandle:route(req, backends) end
 ---@field shared perigee.Shared
 ---@field limit perigee.Limit
 ---@field metrics perigee.Metrics
+---@field vectors perigee.Vectors
 local perigee = {}
 
 ---@return number seconds since the Unix epoch
@@ -738,5 +771,10 @@ function perigee.subrequest(request) end
 ---@return perigee.Lead? lead
 ---@return string? value
 function perigee.flight(key, timeout) end
+
+-- A name space of entries. It can be called while scripts load.
+---@param name string
+---@return perigee.Store
+function perigee.store(name) end
 
 return perigee

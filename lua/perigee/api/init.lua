@@ -9,6 +9,7 @@ local log = require("perigee.api.log")
 local lowest = require("perigee.api.lowest")
 local metrics = require("perigee.api.metrics")
 local ring = require("perigee.api.ring")
+local store = require("perigee.api.store")
 local stores = require("perigee.api.stores")
 local system = require("perigee.core.system")
 local waiting = require("perigee.api.waiting")
@@ -20,6 +21,7 @@ local M = {}
 ---@field host? perigee.Host
 ---@field shared perigee.core.shared
 ---@field limit perigee.core.limit
+---@field store perigee.StoreService
 ---@field metrics perigee.MetricStore
 ---@field now fun(): number
 ---@field sleep fun(seconds: number)
@@ -58,6 +60,8 @@ function M.new(version, file)
     end,
     shared = stores.shared(version),
     limit = stores.limit(version),
+    store = store.new(services),
+    vectors = store.vectors(),
     metrics = metrics.new(version, file),
     flight = flight.new(services),
     sleep = waiting.sleep(services),

@@ -4,11 +4,17 @@ local json = require("perigee.core.json")
 local limit = require("perigee.core.limit")
 local registry = require("perigee.core.registry")
 local shared = require("perigee.core.shared")
+local entries = require("perigee.testing.store")
 local system = require("perigee.core.system")
 
 local M = {}
 
 local WALL_OFFSET = system.wall_time() - system.monotonic()
+
+---@return number
+local function now()
+  return system.monotonic() + WALL_OFFSET
+end
 
 -- The real store, under keys that no other rig uses.
 ---@generic T: table
@@ -45,9 +51,8 @@ function M.new(logs, http, subrequest)
     limit = private(limit),
     metrics = private_metrics(),
     subrequest = subrequest,
-    now = function()
-      return system.monotonic() + WALL_OFFSET
-    end,
+    store = entries.new(now),
+    now = now,
     sleep = function(seconds)
       system.skip_time(math.max(seconds, 0.001))
     end,
