@@ -40,11 +40,12 @@ static void *work(void *argument)
     pg_lane *lane = argument;
 
     for (pg_lane_job *job; (job = await_job(lane));) {
+        bool returns = job->done;
         job->run(job);
         pthread_mutex_lock(&lane->lock);
         lane->backlog--;
         pthread_mutex_unlock(&lane->lock);
-        if (!pg_mail_post(job->thread_index, &job->mail))
+        if (returns && !pg_mail_post(job->thread_index, &job->mail))
             job->done(job);
     }
     return NULL;
@@ -77,6 +78,11 @@ void pg_lane_add(pg_lane *lane, pg_lane_job *job)
     pg_mail_open();
     job->mail = (pg_mail){.deliver = deliver};
     job->thread_index = pg_this_loop->index;
+    pg_lane_give(lane, job);
+}
+
+void pg_lane_give(pg_lane *lane, pg_lane_job *job)
+{
     pthread_mutex_lock(&lane->lock);
     pg_list_append(&lane->jobs, &job->link);
     lane->backlog++;

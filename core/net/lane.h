@@ -22,6 +22,9 @@ pg_lane *pg_lane_new(const char *name);
 /* From a loop's thread. A job cannot be taken back. */
 void pg_lane_add(pg_lane *lane, pg_lane_job *job);
 
+/* From any thread, even while its loop closes. The job has no `done`, and `run` may free it. */
+void pg_lane_give(pg_lane *lane, pg_lane_job *job);
+
 /* The jobs that have not ended yet. */
 size_t pg_lane_backlog(pg_lane *lane);
 
