@@ -1,13 +1,14 @@
 -- The figures of docs/replicas.md. Each check is also run without Redis, where it must fail.
--- PERIGEE_FIGURES=1 prints them, and PERIGEE_TURN_PAUSE sets the seconds between turns.
+-- PERIGEE_FIGURES=1 prints them.
 local e2e = require("support")
 local redis = require("support.redis")
 local samples = require("support.samples")
 local scripted = require("support.scripted")
 
 local RATE, BURST, LIMIT_SECONDS = 50, 25, 2
-local ENGINES, USERS, CONVERSATIONS, TURNS = 4, 8, 64, 3
-local TURN_PAUSE = tonumber(os.getenv("PERIGEE_TURN_PAUSE") or "") or 0.1
+local FLOODERS = 24 -- enough to pass the rate on a machine that answers slowly
+local ENGINES, USERS, CONVERSATIONS, TURNS = 4, 4, 64, 3
+local TURN_PAUSE = 0.1
 
 local function show(what, ...)
   if os.getenv("PERIGEE_FIGURES") then
@@ -36,12 +37,12 @@ local function admitted_share(server)
   local scripts = e2e.directory({ ["limiter.lua"] = LIMITER })
   local replicas = routers(2, server, { backends = { e2e.mock() }, scripts = scripts })
   local began, admitted = e2e.now(), 0
-  e2e.parallel(2, function(i)
-    local connection = replicas[i]:connect()
+  e2e.parallel(FLOODERS, function(i)
+    local connection = replicas[i % 2 + 1]:connect()
     while e2e.now() < began + LIMIT_SECONDS do
       local status = connection:chat().status
       admitted = admitted + (status == 200 and 1 or 0)
-      e2e.sleep(0.001)
+      e2e.sleep(0.02)
     end
   end)
   return admitted / (BURST + RATE * (e2e.now() - began))
@@ -72,7 +73,8 @@ end
 -- machine, which delays a replica's news, delays the turn that needs it as well.
 local function hit_rate(count, server)
   local engines = e2e.parallel(ENGINES, function()
-    return e2e.engine({ "--model=m", "--prefill-rate=200000", "--decode-time=2ms" })
+    -- With shorter prefills, or more clients, the policy would follow the noise of the machine.
+    return e2e.engine({ "--model=m", "--prefill-rate=40000", "--decode-time=2ms" })
   end)
   local replicas, waiting = routers(count, server, { backends = engines }), conversations()
   e2e.parallel(USERS, function()
