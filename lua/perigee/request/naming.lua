@@ -7,6 +7,9 @@ local tables = require("perigee.util.tables")
 
 local M = {}
 
+-- Any other `id` is the client's word to the engine, and is passed on.
+local UUID = "^%x+%-%x+%-%x+%-%x+%-%x+$"
+
 -- Scripts and metrics see only the model's own name. An alias of an alias is not followed.
 ---@param s perigee.State
 ---@param aliases table<string, string>
@@ -23,7 +26,7 @@ end
 ---@return perigee.Failure?
 function M.pin(s)
   local id, rest = ids.take_from(s.query)
-  if not id or id == "" then
+  if not (id and id:find(UUID)) then
     return nil
   end
   local entry = ids.find(id)

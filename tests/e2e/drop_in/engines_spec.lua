@@ -20,6 +20,8 @@ local function sleepers(count)
   })
 end
 
+local OTHER_ID = "00000000-0000-4000-8000-000000000000"
+
 local function start(backends, args)
   local router = e2e.router({
     backends = backends,
@@ -65,14 +67,20 @@ describe("an engine's id", function()
       assert.equal("Hello from b", post("uid=1&id=" .. ids[2] .. "&x=%20"):text())
       assert.equal("uid=1&x=%20", b:next_call().query)
     end
-    local unknown, elsewhere = post("id=no%FFpe"), post("id=" .. ids[2], "only-a")
-    assert.same({ 400, "Engine with Id no?pe not found." }, { unknown.status, unknown.json.error })
+    local unknown, elsewhere = post("id=" .. OTHER_ID), post("id=" .. ids[2], "only-a")
+    assert.same(
+      { 400, "Engine with Id " .. OTHER_ID .. " not found." },
+      { unknown.status, unknown.json.error }
+    )
     assert.equal(400, elsewhere.status)
     traffic.assert_contains(elsewhere.json.error, "does not serve model only-a")
 
     b:stop()
     assert.equal(502, post("id=" .. ids[2]).status)
     assert.equal(0, #a.calls)
+
+    assert.equal(200, post("id=7").status) -- which is no engine's id
+    assert.equal("id=7", a:next_call().query)
   end)
 end)
 
