@@ -157,6 +157,12 @@ size_t pg_json_count(pg_str container)
     pg_json_iter iter = pg_json_iterate(container);
     size_t count = 0;
 
+    /* Token ids come by the thousand. An object among them would have a string. */
+    if (iter.at && skip_numbers(container.ptr, container.ptr + container.len)) {
+        for (size_t i = 0; i < container.len; i++)
+            count += container.ptr[i] == ',';
+        return count + 1;
+    }
     for (pg_str value; pg_json_next(&iter, NULL, &value);)
         count++;
     return count;

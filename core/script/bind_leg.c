@@ -7,17 +7,9 @@
 #include "script/lua_backend.h"
 #include "script/lua_http.h"
 
-static pg_leg *check_leg(lua_State *L)
-{
-    pg_leg *leg = pg_leg_find(&pg_job_check(L)->exchange, luaL_checkint(L, 2));
-
-    luaL_argcheck(L, leg != NULL, 2, "no such leg");
-    return leg;
-}
-
 static pg_leg *check_answered_leg(lua_State *L)
 {
-    pg_leg *leg = check_leg(L);
+    pg_leg *leg = pg_job_check_leg(L, 2);
 
     luaL_argcheck(L, leg->call.announced, 2, "the leg has no answer yet");
     return leg;
@@ -52,7 +44,7 @@ static int l_start(lua_State *L)
 /* Numbers and booleans only: this runs several times for every request. */
 static int l_poll(lua_State *L)
 {
-    const pg_leg *leg = check_leg(L);
+    const pg_leg *leg = pg_job_check_leg(L, 2);
 
     lua_pushboolean(L, pg_leg_over(leg));
     if (leg->call.announced)
@@ -83,7 +75,7 @@ static int report_forwarded(lua_State *L, pg_job *job)
 static int l_forward(lua_State *L)
 {
     pg_job *job = pg_job_check(L);
-    pg_leg *leg = check_leg(L);
+    pg_leg *leg = pg_job_check_leg(L, 2);
 
     if (job->exchange.legs.prev != &leg->link) {
         lua_pushboolean(L, false);
@@ -96,7 +88,7 @@ static int l_forward(lua_State *L)
 
 static int l_failure(lua_State *L)
 {
-    const pg_leg *leg = check_leg(L);
+    const pg_leg *leg = pg_job_check_leg(L, 2);
 
     lua_pushstring(L, leg->reason);
     lua_pushstring(L, leg->cause ? leg->cause : leg->reason);
@@ -161,7 +153,7 @@ static int l_recast(lua_State *L)
 
 static int l_collect(lua_State *L)
 {
-    pg_leg *leg = check_leg(L);
+    pg_leg *leg = pg_job_check_leg(L, 2);
 
     if (leg->mode == PG_LEG_HOLD)
         leg->mode = PG_LEG_COLLECT;
@@ -171,7 +163,7 @@ static int l_collect(lua_State *L)
 
 static int l_body(lua_State *L)
 {
-    pg_leg *leg = check_leg(L);
+    pg_leg *leg = pg_job_check_leg(L, 2);
 
     pg_relay_amend(leg);
     pg_lua_push_str(L, pg_relay_held(leg));
@@ -180,7 +172,7 @@ static int l_body(lua_State *L)
 
 static int l_set_body(lua_State *L)
 {
-    pg_leg *leg = check_leg(L);
+    pg_leg *leg = pg_job_check_leg(L, 2);
 
     luaL_argcheck(L, leg->state == PG_LEG_COMPLETE, 2, "the leg is not complete");
     if (!pg_relay_replace(leg, pg_lua_check_str(L, 3)))
@@ -190,14 +182,14 @@ static int l_set_body(lua_State *L)
 
 static int l_cancel(lua_State *L)
 {
-    pg_leg_cancel(check_leg(L));
+    pg_leg_cancel(pg_job_check_leg(L, 2));
     return 0;
 }
 
 /* If the leg has been asked to move, holds what it brings from now on and returns true. */
 static int l_hold_to_move(lua_State *L)
 {
-    pg_leg *leg = check_leg(L);
+    pg_leg *leg = pg_job_check_leg(L, 2);
     bool moves =
         !pg_leg_over(leg) && (leg->seems_hung || (leg->asked_to_move && pg_relay_has_ledger(leg)));
 
@@ -213,7 +205,7 @@ static int l_hold_to_move(lua_State *L)
 
 static int l_summary(lua_State *L)
 {
-    const pg_leg *leg = check_leg(L);
+    const pg_leg *leg = pg_job_check_leg(L, 2);
     const pg_answer *answer = pg_relay_answer(leg);
     pg_usage usage;
 

@@ -62,18 +62,10 @@ static int l_new(lua_State *L)
     return 1;
 }
 
-static pg_leg *check_leg(lua_State *L)
-{
-    pg_leg *leg = pg_leg_find(&pg_job_check(L)->exchange, luaL_checkint(L, 2));
-
-    luaL_argcheck(L, leg != NULL, 2, "no such leg");
-    return leg;
-}
-
 /* (state, leg, reading, has_history) */
 static int l_use(lua_State *L)
 {
-    pg_leg *leg = check_leg(L);
+    pg_leg *leg = pg_job_check_leg(L, 2);
 
     leg->reading = luaL_checkudata(L, 3, READING_CLASS);
     if (lua_toboolean(L, 4))
@@ -83,7 +75,7 @@ static int l_use(lua_State *L)
 
 static int l_answer_id(lua_State *L)
 {
-    const pg_leg *leg = check_leg(L);
+    const pg_leg *leg = pg_job_check_leg(L, 2);
 
     lua_pushstring(L, leg->answer_id);
     lua_pushboolean(L, leg->answer.output_events > 0);

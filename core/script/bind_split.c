@@ -5,20 +5,13 @@
 #include "script/job.h"
 #include "script/lua_json.h"
 
-static pg_leg *check_leg(lua_State *L, int index)
-{
-    pg_leg *leg = pg_leg_find(&pg_job_check(L)->exchange, luaL_checkint(L, index));
-
-    luaL_argcheck(L, leg != NULL, index, "no such leg");
-    return leg;
-}
-
 /* (state, hidden, answering leg, source) */
 static int l_amend(lua_State *L)
 {
     pg_exchange *exchange = &pg_job_check(L)->exchange;
     pg_str hidden = pg_lua_check_str(L, 2);
-    pg_leg *answering = check_leg(L, 3), *source = lua_isnoneornil(L, 4) ? NULL : check_leg(L, 4);
+    pg_leg *answering = pg_job_check_leg(L, 3),
+           *source = lua_isnoneornil(L, 4) ? NULL : pg_job_check_leg(L, 4);
 
     if (!exchange->amendment) {
         exchange->amendment = PG_NEW(pg_amendment);
@@ -54,7 +47,7 @@ static int l_pick(lua_State *L)
 /* (state, leg, name...) */
 static int l_pick_reply(lua_State *L)
 {
-    const pg_leg *leg = check_leg(L, 2);
+    const pg_leg *leg = pg_job_check_leg(L, 2);
     pg_str reply = leg->is_json ? pg_relay_held(leg) : PG_STR_NONE;
 
     return pg_lua_push_members(L, reply.len ? pg_json_root(reply) : PG_STR_NONE, 3);
@@ -64,7 +57,7 @@ static int l_pick_reply(lua_State *L)
 static int l_reject(lua_State *L)
 {
     static const char *const reasons[] = {"bad_handoff", "timeout", "stall", NULL};
-    pg_leg *leg = check_leg(L, 2);
+    pg_leg *leg = pg_job_check_leg(L, 2);
     const char *reason = reasons[luaL_checkoption(L, 3, NULL, reasons)];
 
     pg_leg_reject(leg, reason, luaL_checkstring(L, 4));
@@ -74,7 +67,7 @@ static int l_reject(lua_State *L)
 /* (state, leg) */
 static int l_as_events(lua_State *L)
 {
-    pg_leg *leg = check_leg(L, 2);
+    pg_leg *leg = pg_job_check_leg(L, 2);
 
     luaL_argcheck(L, leg->state == PG_LEG_COMPLETE, 2, "the leg is not complete");
     leg->framing = PG_LEG_EVENTS;
@@ -83,7 +76,7 @@ static int l_as_events(lua_State *L)
 
 static int l_send_once(lua_State *L)
 {
-    check_leg(L, 2)->call.is_single_use = true;
+    pg_job_check_leg(L, 2)->call.is_single_use = true;
     return 0;
 }
 
@@ -99,7 +92,7 @@ static int l_are_ids(lua_State *L)
 
 static int l_has_output(lua_State *L)
 {
-    lua_pushboolean(L, check_leg(L, 2)->times.first_output > 0);
+    lua_pushboolean(L, pg_job_check_leg(L, 2)->times.first_output > 0);
     return 1;
 }
 

@@ -117,6 +117,15 @@ pg_job *pg_job_check(lua_State *L)
     return job;
 }
 
+pg_leg *pg_job_check_leg(lua_State *L, int index)
+{
+    pg_leg *leg = pg_leg_find(&pg_job_check(L)->exchange, luaL_checkint(L, index));
+
+    if (!leg)
+        pg_lua_raise(L, "no such leg");
+    return leg;
+}
+
 void pg_job_allow_wake(lua_State *L, pg_job *job)
 {
     lua_pushlightuserdata(L, job);

@@ -4,7 +4,7 @@
  * the running job's, so a request that a script has kept can reach no memory. */
 #pragma once
 
-#include "proxy/exchange.h"
+#include "proxy/leg.h"
 #include "script/task.h"
 
 typedef struct pg_job {
@@ -36,6 +36,9 @@ void pg_job_each(void (*visit)(pg_job *, void *context), void *context);
 
 /* The running job, if the first argument is its state table. Raises otherwise. */
 pg_job *pg_job_check(lua_State *L);
+
+/* The same job's leg whose number is at `index`. Raises if there is none. */
+pg_leg *pg_job_check_leg(lua_State *L, int index);
 
 /* Lets other tasks end the job's waits, by pg_job_wake. */
 void pg_job_allow_wake(lua_State *L, pg_job *job);
