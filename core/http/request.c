@@ -26,6 +26,8 @@ void pg_request_free(pg_request *request)
     pg_buf_free(&request->target);
     pg_buf_free(&request->fields);
     pg_body_unref(request->body);
+    if (request->spool)
+        request->spool->free(request->spool);
     free(request->identity);
     *request = (pg_request){0};
 }

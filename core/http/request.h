@@ -2,6 +2,7 @@
 #pragma once
 
 #include "http/body.h"
+#include "http/spool.h"
 #include "net/sock.h"
 
 typedef struct {
@@ -9,6 +10,7 @@ typedef struct {
     pg_buf target;      /* the path and the query */
     pg_buf fields;      /* see headers.h */
     pg_body *body;
+    pg_spool *spool; /* has the body instead, or NULL */
     pg_address peer; /* all zeroes when there is no client */
     char *identity;  /* of its API key; see keys.h */
 } pg_request;

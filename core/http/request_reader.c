@@ -98,6 +98,13 @@ static int end_at_head(pg_request_reader *reader)
     return -1;
 }
 
+static int check_spool(pg_request_reader *reader)
+{
+    const pg_refusal *refusal = &reader->request.spool->refusal;
+
+    return refusal->status ? refuse(reader, *refusal) : 0;
+}
+
 static int on_head(llhttp_t *llhttp)
 {
     pg_request_reader *reader = reader_of(llhttp);
@@ -125,6 +132,10 @@ static int on_head(llhttp_t *llhttp)
         if (!request->identity && (length || llhttp->flags & F_CHUNKED))
             return end_at_head(reader);
     }
+    if (reader->spooler && (request->spool = reader->spooler(request, length))) {
+        request->body = pg_body_new();
+        return check_spool(reader);
+    }
     if (length > pg_limits.max_body_size)
         return refuse(reader, body_too_large);
     if (length && length + pg_buffered_total() > pg_limits.max_buffered_size)
@@ -139,7 +150,13 @@ static int on_body(llhttp_t *llhttp, const char *at, size_t len)
 {
     pg_request_reader *reader = reader_of(llhttp);
     pg_buf *text = &reader->request.body->doc.text;
+    pg_spool *spool = reader->request.spool;
 
+    reader->body_size += len;
+    if (spool) {
+        spool->take(spool, (pg_str){at, len});
+        return check_spool(reader);
+    }
     if (len > pg_limits.max_body_size - text->len)
         return refuse(reader, body_too_large);
     if (text->cap && at == text->ptr + text->len)
@@ -193,10 +210,9 @@ static size_t execute(pg_request_reader *reader, pg_str data)
 /* Framing without end would hold the connection, and never meet the body's limits. */
 static size_t feed_body(pg_request_reader *reader, pg_str data)
 {
-    const pg_buf *text = &reader->request.body->doc.text;
-    size_t before = text->len, used = execute(reader, data);
+    size_t before = reader->body_size, used = execute(reader, data);
 
-    reader->framing_size = text->len > before ? 0 : reader->framing_size + used;
+    reader->framing_size = reader->body_size > before ? 0 : reader->framing_size + used;
     if (reader->stage != PG_READ_REFUSED && reader->framing_size > pg_limits.max_head_size)
         refuse(reader, trailers_too_large);
     return used;
@@ -223,7 +239,7 @@ char *pg_request_reader_room(pg_request_reader *reader, size_t *room)
     const llhttp_t *llhttp = &reader->parser.llhttp;
 
     if (reader->stage != PG_READING_BODY || llhttp->flags & F_CHUNKED ||
-        llhttp->content_length < MIN_DIRECT_READ)
+        llhttp->content_length < MIN_DIRECT_READ || reader->request.spool)
         return NULL;
     /* llhttp counts the length down as the body goes by. */
     size_t remaining = (size_t)llhttp->content_length;

@@ -4,13 +4,8 @@
 #include "http/parser.h"
 #include "http/request.h"
 
-/* Why a request is turned away before any script sees it. */
-typedef struct {
-    int status;
-    const char *code;
-    const char *message;
-    const char *detail; /* may be NULL */
-} pg_refusal;
+/* Asked at each head. Returns NULL for a body that belongs in memory. `length` is 0 if unknown. */
+typedef pg_spool *(*pg_spooler)(const pg_request *request, uint64_t length);
 
 typedef struct {
     pg_parser parser;
@@ -18,8 +13,10 @@ typedef struct {
     enum { PG_READING_HEAD, PG_READING_BODY, PG_READ_WHOLE, PG_READ_REFUSED } stage;
     pg_refusal refusal;
     size_t framing_size; /* fed since the body last grew */
+    size_t body_size;
     /* Set by the owner. A request with no valid key is then whole at its head, with no body. */
     bool needs_key;
+    pg_spooler spooler; /* likewise, or NULL */
     /* Known once the head is over. */
     bool wants_continue;
     bool keep_alive;

@@ -49,6 +49,7 @@ typedef struct {
 } client;
 
 static _Thread_local pg_request_handler handle_request;
+static _Thread_local pg_spooler spooler;
 static _Thread_local bool is_draining;
 
 static void destroy(client *self)
@@ -184,10 +185,12 @@ static void refuse(client *self, const pg_refusal *refusal)
 {
     pg_buf body = {0}, fields = {0};
     char message[256];
+    bool is_our_fault = refusal->status == 500 || refusal->status == 507;
 
     pg_tally_refusal(refusal->code);
-    snprintf(message, sizeof message, "Invalid request: %s%s%s.", refusal->message,
-             refusal->detail ? ": " : "", refusal->detail ? refusal->detail : "");
+    snprintf(message, sizeof message, "%s%s%s%s.",
+             is_our_fault ? "" : "Invalid request: ", refusal->message, refusal->detail ? ": " : "",
+             refusal->detail ? refusal->detail : "");
     pg_response_add_error(&body, refusal->status, refusal->code, pg_str_of(message));
     pg_response_add_date(&fields);
     pg_headers_add(&fields, PG_STR("content-type"), PG_STR("application/json"));
@@ -213,6 +216,10 @@ static void dispatch(client *self)
     self->framing = (pg_framing){0};
     self->sink = (pg_sink){.write = write_answer, .abort = abort_answer};
     self->reader.request.peer = self->peer;
+    if (self->reader.request.spool) {
+        self->reader.request.spool->on_drained = NULL;
+        pg_sock_pause(self->sock, false);
+    }
     match_origin(self);
     watch_output(self); /* a 100 Continue may be unsent */
     handle_request(&self->reader.request, &self->sink, self->tag);
@@ -225,6 +232,29 @@ static bool is_blank_lines(pg_str data)
             return false;
     }
     return true;
+}
+
+static void on_spool_drained(void *connection)
+{
+    client *self = connection;
+
+    pg_sock_pause(self->sock, false);
+    set_timeout(self, pg_limits.body_timeout);
+}
+
+/* The client is not timed while the disk is behind. */
+static void await_body(client *self)
+{
+    pg_spool *spool = self->reader.request.spool;
+
+    if (!spool || !spool->congested) {
+        set_timeout(self, pg_limits.body_timeout);
+        return;
+    }
+    spool->on_drained = on_spool_drained;
+    spool->connection = self;
+    pg_sock_pause(self->sock, true);
+    set_timeout(self, 0);
 }
 
 /* Returns the bytes used. The rest belongs to the next request. */
@@ -243,7 +273,7 @@ static size_t parse(client *self, pg_str data)
     } else if (reader->stage == PG_READ_REFUSED) {
         refuse(self, &reader->refusal);
     } else if (reader->stage == PG_READING_BODY) {
-        set_timeout(self, pg_limits.body_timeout);
+        await_body(self);
         if (reader->wants_continue)
             pg_sock_send(self->sock, &PG_STR("HTTP/1.1 100 Continue\r\n\r\n"), 1, false);
         reader->wants_continue = false;
@@ -332,7 +362,7 @@ static void on_readable(void *owner)
             return;
         }
         take_input(self, (pg_str){into, (size_t)count});
-        if ((size_t)count < room || self->state != READING)
+        if ((size_t)count < room || self->state != READING || self->sock->paused)
             return;
     }
 }
@@ -342,6 +372,7 @@ static void await_request(client *self)
     self->state = IDLE;
     pg_request_reader_begin(&self->reader);
     self->reader.needs_key = self->is_public && pg_keys_required();
+    self->reader.spooler = self->is_public ? spooler : NULL;
     set_timeout(self, pg_limits.keepalive_timeout);
     if (!self->pipelined.len)
         return;
@@ -465,6 +496,11 @@ void pg_server_start(int fd, pg_request_handler handler, int tag, bool is_public
 {
     handle_request = handler;
     pg_listener_start(fd, is_public ? on_accept_public : on_accept, tag);
+}
+
+void pg_server_spool(pg_spooler given)
+{
+    spooler = given;
 }
 
 static client *client_at(pg_link *link)

@@ -1,7 +1,7 @@
 /* The client's side of the data path: HTTP/1.x connections, one request at a time on each. */
 #pragma once
 
-#include "http/request.h"
+#include "http/request_reader.h"
 
 /* Moves `request` out, and answers it through `sink`, now or later. */
 typedef void (*pg_request_handler)(pg_request *request, pg_sink *sink, int tag);
@@ -10,6 +10,9 @@ typedef void (*pg_request_handler)(pg_request *request, pg_sink *sink, int tag);
  * handler; `tag` tells its listeners apart. The certificate, the keys and CORS, where they are set,
  * apply to a listener that `is_public`. */
 void pg_server_start(int fd, pg_request_handler handler, int tag, bool is_public);
+
+/* For this thread's public listeners. */
+void pg_server_spool(pg_spooler spooler);
 
 /* Closes this thread's listeners and idle connections. The others close after their answer. A
  * listener with the `spared_tag` stays, for calls that open requests depend on. */

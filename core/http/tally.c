@@ -6,7 +6,8 @@
 
 const char *const pg_refusal_codes[PG_REFUSAL_CODES] = {
     "malformed_http", "head_too_large",     "body_too_large", "head_timeout",  "body_timeout",
-    "overloaded",     "expectation_failed", "plain_http",     "tls_handshake", "other",
+    "overloaded",     "expectation_failed", "plain_http",     "tls_handshake", "file_too_large",
+    "invalid_form",   "disk_full",          "other",
 };
 
 pg_tally_counts pg_tally;

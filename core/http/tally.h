@@ -5,7 +5,7 @@
 
 #include "util/base.h"
 
-#define PG_REFUSAL_CODES 10
+#define PG_REFUSAL_CODES 13
 
 /* The codes of the server's own errors. The last stands for any that is missing here. */
 extern const char *const pg_refusal_codes[PG_REFUSAL_CODES];

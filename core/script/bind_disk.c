@@ -1,5 +1,6 @@
 /* perigee.core.disk: stored files and their directories, off the loops. */
 #include <errno.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "script/arguments.h"
@@ -89,6 +90,19 @@ static int list_directory(call *self)
 static int l_list(lua_State *L)
 {
     return await(L, (call){.work = list_directory}, pg_arg_path(L, 1, "path"), PG_STR_NONE);
+}
+
+/* Without opening it: closing any descriptor of a database would drop this process's lock. */
+static int check_filled(call *self)
+{
+    struct stat status;
+
+    return stat(self->path, &status) ? errno : status.st_size ? 0 : ENODATA;
+}
+
+static int l_is_filled(lua_State *L)
+{
+    return await(L, (call){.work = check_filled}, pg_arg_path(L, 1, "path"), PG_STR_NONE);
 }
 
 static int remove_file(call *self)
@@ -184,9 +198,9 @@ int pg_open_disk(lua_State *L)
 {
     static const luaL_Reg methods[] = {{"read", l_read},   {"append", l_append}, {"keep", l_keep},
                                        {"close", l_close}, {"__gc", l_close},    {NULL, NULL}};
-    static const luaL_Reg functions[] = {{"claim", l_claim},   {"list", l_list},
-                                         {"remove", l_remove}, {"open", l_open},
-                                         {"draft", l_draft},   {NULL, NULL}};
+    static const luaL_Reg functions[] = {
+        {"claim", l_claim}, {"list", l_list},   {"remove", l_remove}, {"is_filled", l_is_filled},
+        {"open", l_open},   {"draft", l_draft}, {NULL, NULL}};
 
     pg_lua_class(L, CLASS, methods);
     return pg_lua_module(L, functions);

@@ -31,11 +31,12 @@ static int l_set_head(lua_State *L)
 {
     pg_exchange *exchange = check_exchange(L);
     int status = luaL_checkint(L, 2);
+    int64_t length = (int64_t)luaL_optnumber(L, 4, PG_LENGTH_UNKNOWN);
     pg_buf *fields = pg_lua_scratch();
 
     luaL_argcheck(L, status >= 200 && status <= 599, 2, "not a final HTTP status");
     pg_lua_check_fields(L, 3, fields);
-    pg_exchange_set_head(exchange, status, pg_buf_str(fields), PG_LENGTH_UNKNOWN, false);
+    pg_exchange_set_head(exchange, status, pg_buf_str(fields), length, false);
     return 0;
 }
 

@@ -1,4 +1,5 @@
 -- A worker thread: serves requests, and does what the control thread says.
+local batch = require("perigee.batch")
 local lifecycle = require("perigee.lifecycle")
 local members = require("perigee.fleet.member")
 local messages = require("perigee.messages")
@@ -31,6 +32,7 @@ local COMMANDS = {}
 
 function COMMANDS.setup(message)
   node.setup(message.settings)
+  batch.join(message.settings)
   node.install(message.fleet)
 end
 

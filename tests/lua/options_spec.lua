@@ -92,7 +92,6 @@ describe("the router's options", function()
 
   it("do not pretend to have missing features", function()
     local missing = "not available in this version"
-    refuses(1, "--enable-batch-api: " .. missing, "--enable-batch-api")
     refuses(1, "SemanticCache is " .. missing, "--feature-gates SemanticCache=YES")
     refuses(1, "VLLM_FEATURE_GATES: SemanticCache", "", { VLLM_FEATURE_GATES = "SemanticCache=1" })
     assert.is_false(load("", { PERIGEE_ENABLE_BATCH_API = "no" }).enable_batch_api)

@@ -2,6 +2,7 @@
 local databases = require("perigee.store.database")
 local disk = require("perigee.core.disk")
 local schema = require("perigee.batch.schema")
+local system = require("perigee.core.system")
 
 local M = {}
 
@@ -64,8 +65,11 @@ local function open_database(home)
     return ("%s: %s"):format(M.contents, problem)
   end
   -- A new database would take every file for a stray.
-  if next(names) and not (list(home) or {})[DATABASE] then
-    return ("%s is missing, but %s has files: restore it, or remove them"):format(path, M.contents)
+  if next(names) and not disk.is_filled(path) then
+    return ("%s is missing or empty, but %s has files: restore it, or remove them"):format(
+      path,
+      M.contents
+    )
   end
   M.db = databases.attach()
   problem = M.db:open(path, schema) or remove_strays(list(M.contents) or {})
@@ -89,6 +93,10 @@ function M.open(directory)
   local problem = open_database(home)
   if problem then
     return nil, problem
+  end
+  if next(list(directory .. "/uid_default") or {}) then
+    local notice = "production-stack's files in %s/uid_default stay there, and are not served"
+    system.log("warning", notice:format(directory))
   end
   return { database = M.db.handle, contents = M.contents }
 end

@@ -1,6 +1,7 @@
 -- `perigee [serve]`: the control thread's life, from the options to the stop.
 local access = require("perigee.access")
 local admin = require("perigee.control.admin")
+local batch = require("perigee.batch")
 local discovery = require("perigee.control.discovery")
 local dynamic_config = require("perigee.control.dynamic_config")
 local events = require("perigee.control.events")
@@ -101,7 +102,7 @@ local function start(settings)
   end
   local metaserver_sockets, problem = open_metaserver(settings)
   problem = problem or configure(settings) or access.start(settings) or recording.start(settings)
-  problem = problem or replicas.start(settings)
+  problem = problem or batch.start(settings) or replicas.start(settings)
   if problem or not metaserver_sockets then
     return problem
   end

@@ -145,6 +145,7 @@ local function settings_class()
     "---@field backends perigee.BackendEntry[]",
     "---@field protocol_key? string for backends with no key of their own",
     "---@field warnings string[] to be logged at start",
+    "---@field file_storage? perigee.StorageHandle once it is open",
     "---@field needs_key? boolean the public port asks for an API key",
     "---@field recorder? perigee.Recorder once the file of --record-trace is open",
   }

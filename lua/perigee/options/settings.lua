@@ -6,6 +6,7 @@
 ---@field backends perigee.BackendEntry[]
 ---@field protocol_key? string for backends with no key of their own
 ---@field warnings string[] to be logged at start
+---@field file_storage? perigee.StorageHandle once it is open
 ---@field needs_key? boolean the public port asks for an API key
 ---@field recorder? perigee.Recorder once the file of --record-trace is open
 ---@field config? string
@@ -157,6 +158,7 @@
 ---@field enable_batch_api boolean
 ---@field file_storage_class "local_file"
 ---@field file_storage_path string
+---@field max_file_size integer
 ---@field batch_processor "local"
 ---@field feature_gates table<string, boolean>
 ---@field semantic_cache_model string

@@ -211,6 +211,9 @@ function M.abandon(s, why)
   s.script, s.phase, s.waited, s.role = nil, nil, nil, "both"
   timeline.cut_wait(s)
   metaserver.close(s)
+  if s.download then
+    s.download:close()
+  end
   if s.leg and not s.answered then
     s.sends_events = select(4, s.host.leg.poll(s, s.leg)) -- C may have begun the answer alone
   end

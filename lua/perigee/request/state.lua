@@ -102,7 +102,7 @@ local M = {}
 ---@field sends_events? boolean the answer is a stream of events
 ---@field outcome? perigee.Outcome unless it follows from the leg
 ---@field finished? boolean it has been counted, and `on_finish` has begun
----@field abandon? fun(s: perigee.State, why: string) takes over if the exchange is interrupted
+---@field download? perigee.core.DiskFile closed if the exchange is interrupted
 
 ---@type perigee.Host
 M.CORE = {

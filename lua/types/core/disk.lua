@@ -55,6 +55,11 @@ function M.claim(path, is_private) end
 ---@return string? problem
 function M.list(directory) end
 
+-- Waits. Succeeds if the file exists and is not empty.
+---@param path string
+---@return string? ok
+function M.is_filled(path) end
+
 -- Waits. Succeeds if it is gone already.
 ---@param path string
 ---@return string? ok

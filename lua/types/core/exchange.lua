@@ -20,7 +20,8 @@ function M.wake(s) end
 ---@param s table
 ---@param status integer
 ---@param headers? table<string, string|number>
-function M.set_head(s, status, headers) end
+---@param length? integer of a body that is written in pieces
+function M.set_head(s, status, headers, length) end
 
 ---@param s table
 function M.drop_head(s) end
