@@ -7,8 +7,8 @@ local terms = require("semantic_cache.guards.terms")
 
 local M = {}
 
--- Bounds the work. It is several times what a small embedder reads.
-local MAX_SIZE = 8192
+-- Bounds the work. It is about twice what a small embedder reads.
+local MAX_SIZE = 2048
 
 ---@alias guards.Check fun(a: guards.Reading, b: guards.Reading): boolean
 

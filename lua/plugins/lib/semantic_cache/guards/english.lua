@@ -27,12 +27,16 @@ local function groups(text)
   return heads
 end
 
--- Replaced before anything else, the longest first. "_" is nothing, and "+" joins words.
+-- Courtesies, dropped from a sentence's start and end. Elsewhere they may be the topic.
+M.OPENINGS = groups([[please, kindly, hi, hello, hey, hi there, thanks, thank you, can you,
+  thanks in advance, could you, would you, tell me, show me, give me, let me know, do you know,
+  i want to know, i would like to know, i need to know, i wonder, i was wondering, i am wondering,
+  i am curious, help me, help me understand, quick question, explain, explain to me, describe,
+  define, provide, can someone, can anyone, does anyone know, i would like, can i have, so, ok]])
+M.CLOSINGS = groups("please, thanks, thank you, exactly")
+
+-- Replaced before anything else, the longest first. "+" joins the words of a replacement.
 M.PHRASES = groups([[
-  _, please, kindly, thanks, thank you, can you, could you, would you, will you, tell me, show me,
-    give me, let me know, do you know, i want to know, i would like to know, i need to know,
-    i wonder, i was wondering, i am wondering, help me, quick question, to me, for me, exactly is,
-    explain, describe, provide, can someone, can anyone, does anyone know, i would like, i need a;
   how+to, how do i, how can i, how do you, how can you, how does one, how can one, how would i,
     how should i, how do we, how can we, how would you, how i can, how might i, how could i,
     what is the way to, what is the best way to, what is a good way to, best way to,
@@ -43,13 +47,18 @@ M.PHRASES = groups([[
   can+i, is it possible to, is there a way to, am i able to, am i allowed to,
     is it possible for me to;
   must, have to, has to, need to, needs to;
+  write, write me; capital, capital city; is, exactly is; when, what year, in what year, which year,
+    in which year; how+tall, what is the height of; how+old, what is the age of;
+  mean+of, meant by; causes, is the cause of, are the causes of;
+  a_few, a few; a_little, a little; used_to, used to;
   can+not, cannot; not, no; which, which one; why, how come, for what reason, what is the reason,
     what is the reason that, what is the reason why;
   how+many, what is the number of; and, as well as; to, in order to;
   differ, difference, differences, different, differs;
   vs, versus; usa, united states, the us, u s; uk, united kingdom;
   setup, set up; login, log in, sign in, log into, sign into; logout, log out, sign out;
-  remove, get rid of; enable, turn on, switch on; disable, turn off, switch off;
+  remove, get rid of; enable, turn on, switch on;
+  disable, turn off, switch off;
   percent, per cent; email, e mail; wifi, wi fi; now, right now, at the moment;
 ]])
 M.LONGEST_PHRASE = 7
@@ -80,16 +89,19 @@ M.ENDINGS = {
 M.SUBJECTS = set("what who where when why how it that there here he she")
 
 M.FILLERS = set([[a an the some any be been being am is are was were do does did has have had will
-  what which that there it its this just really actually exactly basically simply hi hello hey
-  pls so also well if whether and]])
+  what which that there it its this really actually exactly basically whether and]])
+M.ARTICLES = set("a an the")
+-- A small word is the topic before one of these, as in "the with statement", or after one of those.
+M.AFTER_TOPIC = set("loop loops statement statements keyword operator clause block gate")
+M.BEFORE_LETTER = set("vitamin hepatitis type plan class grade group series influenza option part")
 -- These add nothing to a question that lacks them, but one cannot stand in for another.
-M.LIGHT_WORDS = set([[i city country language located situated called named known get take go make
-  use need happen occur exist mean define cause work good typical usually generally properly total
-  current approximately contain list find consider way person thing kind type number command]])
+M.LIGHT_WORDS = set("located situated called usually generally properly currently approximately")
+-- Like adverbs, these may be anywhere: "is it safe to swim", "is swimming safe".
+M.VERDICTS = set("safe dangerous healthy legal illegal normal okay necessary")
 
 M.NEGATIONS = set("not never none nobody nothing nowhere neither nor without except non")
 M.NEGATING_PREFIXES = { "un", "dis", "in", "im", "il", "ir", "non", "de", "anti", "mis", "a" }
-M.QUESTIONS = groups("how; why; when; where; who, whom; whose;")
+M.QUESTIONS = groups("how; why; when; where; who; whom; whose;")
 M.PRESENT = set("am is are do does has have")
 M.PAST = set("was were did had")
 M.IRREGULAR_PAST = groups([[write, wrote, written; win, won; build, built; make, made; fall, fell;
@@ -100,25 +112,27 @@ M.IRREGULAR_PAST = groups([[write, wrote, written; win, won; build, built; make,
 -- A preposition, by the relation that it gives to the next word.
 M.RELATIONS = groups([[in, on, at, within, inside; with, using, via; to, into, onto; from; by; for;
   of; about, regarding; as; than; between; 's;]])
-M.LIKE_RELATIONS = set("in/of for/of in/with about/of between/from")
--- A word that has one of these in one question, and none in the other, has changed its role.
-M.STRONG_RELATIONS = set("from by than")
+M.LIKE_RELATIONS = set("in/of for/of in/with about/of")
+-- "A recipe for soup" is "a soup recipe".
+M.COMPOUND_RELATIONS = set("of for in")
 
 -- A request about the text itself, in which even an article counts.
 M.ABOUT_TEXT = set([[translate translation proofread grammar grammatical grammatically spell
   spelling spelled punctuate punctuation rewrite rephrase paraphrase repeat sentence phrase
-  letters anagram rhyme rhymes uppercase lowercase capitalize say]])
+  letters anagram rhyme rhymes uppercase lowercase capitalize say synonym synonyms antonym antonyms
+  plural singular pronounce pronunciation pronounced word tense conjugate etymology]])
 
 M.SYNONYMS = groups([[
-  i, me, my, mine, myself; you, your, yours, yourself; we, us, our; he, him, his; she, her;
+  i, me, my, myself; you, your, yours, yourself; we, us, our; he, him, his; she, her;
   they, them, their; can, could; should, ought; buy, purchase; start, begin; fix, repair, mend;
   big, large; biggest, largest; bigger, larger; quick, fast, quickly; quickest, fastest;
   quicker, faster; remove, delete, erase; make, create; choose, pick, select; check, verify;
   film, movie; child, kid, children, kids; car, automobile; photo, picture, photograph;
-  doctor, physician; sick, ill; symptom, sign; benefit, advantage; drawback, disadvantage, downside;
-  mean, meaning; define, definition; calculate, compute; change, modify, alter; end, finish;
+  doctor, physician; sick, ill; benefit, advantage; drawback, disadvantage, downside;
+  mean, meaning, definition; calculate, compute; change, modify, alter; end, finish;
   main, primary, chief, principal; recommend, suggest; happen, occur; need, require; get, obtain;
   usually, typically, normally, commonly; approximately, roughly; current, currently;
+  often, frequently; reduce, decrease, lower; prevent, avoid; price, cost; tallest, highest;
   tip, advice; phone, smartphone; tv, television; bike, bicycle; fridge, refrigerator;
   app, application; info, information; math, maths, mathematics; folder, directory;
   repo, repository;
@@ -162,7 +176,8 @@ M.NUMBERS.zero = 0
 M.ORDINALS = groups([[1st, first; 2nd, second; 3rd, third; 4th, fourth; 5th, fifth; 6th, sixth;
   7th, seventh; 8th, eighth; 9th, ninth; 10th, tenth;]])
 M.AMOUNTS = set([[hundred thousand million billion trillion dozen half quarter twice double triple
-  plus minus times divided squared cubed percent]])
+  times divided squared cubed percent]])
+M.OPERATORS = { plus = "+", minus = "-" }
 M.SYMBOL_WORDS = { ["%"] = "percent", ["&"] = "and" }
 
 return M

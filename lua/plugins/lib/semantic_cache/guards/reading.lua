@@ -11,8 +11,9 @@ local M = {}
 ---@field written? string
 ---@field is_name boolean
 ---@field is_light boolean
----@field relation? string the preposition before it
----@field link string that, or the "and" or "is" before it
+---@field is_loose boolean an adverb, or a word like "safe"
+---@field relation? string the preposition, or the "and", before it
+---@field link string that, or the "is" before it
 
 ---@class guards.Reading
 ---@field terms guards.Term[]
@@ -29,7 +30,7 @@ local M = {}
 ---@param word string
 ---@return string
 local function without_inflection(word)
-  if #word > 3 then
+  if #word > 3 and word:find("[aeiouy]") then
     word = word:gsub("ies$", "y"):gsub("ied$", "y"):gsub("([^sui])s$", "%1")
   end
   local root = word:match("^(.+)ing$") or word:match("^(.*[^e])ed$")
@@ -68,12 +69,23 @@ local function with_digits(list)
     if value and tens and value > 0 and value < 10 then
       result[#result] = { text = tostring(tens + value) }
     else
-      local digits = value and tostring(value) or english.ORDINALS[token.text]
+      local digits = value and tostring(value)
+        or english.ORDINALS[token.text]
+        or english.OPERATORS[token.text]
       result[#result + 1] = digits and { text = digits } or token
     end
     tens = value and value >= 20 and value or nil
   end
   return result
+end
+
+-- A request about words, less the few openings that cannot be among them.
+---@param text string
+---@return string
+local function literal_request(text)
+  text = text:lower():gsub("^%s*c[aouldn]+ you ", ""):gsub("^%s*please ", "")
+  text = text:gsub("^how [docan]+ you ", "how do i "):gsub("^how can i ", "how do i ")
+  return (text:gsub("^what's", "what is"):gsub(", please%p?$", ""):gsub("%W+", " "):gsub(" $", ""))
 end
 
 -- The parts that must match to the letter.
@@ -90,7 +102,7 @@ local function quoted_parts(text, list)
   parts[#parts + 1] = text:match("\n(.*%S)", (text:find("%S")) or 1)
   for _, token in ipairs(#parts == 0 and list or {}) do
     if english.ABOUT_TEXT[token.text] then
-      return text:match(":%s*(.*)") or text:lower():gsub("%f[%a]please%f[%A]", ""):gsub("%W+", "")
+      return text:match(":%s*(.*)") or literal_request(text)
     end
   end
   return table.concat(parts, "\0")
@@ -122,25 +134,58 @@ local function is_name(token, has_case)
   return has_case and token.text ~= "i" and (token.written or ""):find("%u") ~= nil
 end
 
+-- Whether a word stands for itself, however small: "US", "vitamin a", "what does this do".
+---@param list guards.Token[]
+---@param i integer
+---@param has_case boolean
+---@return boolean
+local function is_literal(list, i, has_case)
+  local word = list[i].text
+  local before, after = i > 1 and list[i - 1].text or "", list[i + 1] and list[i + 1].text or ""
+  if is_name(list[i], has_case) and not list[i].written:find("%l") then
+    return true
+  elseif english.ARTICLES[word] then
+    return word == "a"
+      and (english.BEFORE_LETTER[before] or english.FILLERS[after] or after:find("^%p?$") ~= nil)
+  elseif english.RELATIONS[word] and (after == "" or english.RELATIONS[after]) then
+    return true
+  end
+  return english.AFTER_TOPIC[after] and english.ARTICLES[before]
+    or before == "does" and after == "do"
+end
+
+---@param list guards.Token[]
+---@return string
+local function question_of(list)
+  local first = list[1] and list[1].text
+  local is_closed = english.PRESENT[first] or english.PAST[first] or first == "whether"
+  local words = { is_closed and "whether" or nil }
+  for _, token in ipairs(list) do
+    words[#words + 1] = english.QUESTIONS[token.text]
+  end
+  return table.concat(words, " ")
+end
+
 ---@param list guards.Token[]
 ---@param has_case boolean
----@return guards.Term[] terms
----@return string question
-local function terms_of(list, has_case)
-  local terms, questions, uses = {}, {}, {}
+---@param question string
+---@return guards.Term[]
+local function terms_of(list, has_case, question)
+  local terms, uses = {}, {}
   local relation, link
-  for _, token in ipairs(list) do
-    local word, named = token.text, is_name(token, has_case)
-    -- "US", "IT" and the "A" of a vitamin are no small words.
-    local small = named and not token.written:find("%l") and "" or word
-    if english.QUESTIONS[small] then
-      questions[#questions + 1] = english.QUESTIONS[word]
-    elseif english.RELATIONS[small] then
+  for i, token in ipairs(list) do
+    local word, literal = token.text, is_literal(list, i, has_case)
+    if not literal and english.RELATIONS[word] then
       relation = english.RELATIONS[word]
-    elseif english.FILLERS[small] then
-      link = word == "and" and word or english.PRESENT[word] and "is" or link
+    elseif not literal and (english.FILLERS[word] or english.QUESTIONS[word]) then
+      relation = word == "and" and (relation or word) or relation
+      link = english.PRESENT[word] and "is" or link
     else
-      local stem = small == "" and word or stem_of(word)
+      local stem, named = literal and word or stem_of(word), is_name(token, has_case)
+      -- "How do I wash my car" is about any car, but "what is my address" is not.
+      local is_light = LIGHT_STEMS[stem]
+        or (word == "i" or word == "my") and question:find("^how") ~= nil
+      local is_adverb = word:find("...[^aeiop]ly$") ~= nil and not named
       uses[stem] = (uses[stem] or 0) + 1
       terms[#terms + 1] = {
         key = stem .. " " .. uses[stem],
@@ -148,14 +193,17 @@ local function terms_of(list, has_case)
         text = word,
         written = token.written,
         is_name = named,
-        is_light = LIGHT_STEMS[stem] and not named or false,
+        is_light = is_light and not named,
+        is_loose = is_adverb or english.VERDICTS[word] ~= nil,
         relation = relation,
         link = relation or link or "",
       }
-      relation, link = nil, nil
+      if not (is_light or is_adverb) then
+        relation, link = nil, nil
+      end
     end
   end
-  return terms, table.concat(questions, " ")
+  return terms
 end
 
 ---@param terms guards.Term[]
@@ -175,7 +223,8 @@ function M.of(text)
   text = tokens.plain(text)
   local list = with_digits(tokens.of(text))
   local has_case = text:find("%u") ~= nil and text:find("%l") ~= nil
-  local terms, question = terms_of(list, has_case)
+  local question = question_of(list)
+  local terms = terms_of(list, has_case, question)
   local by_key = {}
   for _, term in ipairs(terms) do
     by_key[term.key] = term

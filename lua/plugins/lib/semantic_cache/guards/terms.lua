@@ -64,13 +64,25 @@ function M.names_differ(a, b)
   return has_extra(a, b, is_name) or has_extra(b, a, is_name)
 end
 
+-- "Bored" is not "boring", and "name a fruit" is not "name fruits".
+---@param a string
+---@param b string
+---@param question string
+---@return boolean
+local function forms_differ(a, b, question)
+  local endings = a:sub(-2) .. b:sub(-2)
+  local may_be_list = question == "" or question == "who"
+  return endings == "edng"
+    or endings == "nged"
+    or may_be_list and (a == b .. "s" or b == a .. "s") and not (a .. b):find("^mean")
+end
+
 -- Opposites and added conditions need no list: they are words that only one question has.
 ---@type guards.Check
 function M.words_differ(a, b)
   for _, term in ipairs(a.terms) do
     local twin = b.by_key[term.key]
-    local endings = twin and term.text:sub(-2) .. twin.text:sub(-2)
-    if endings == "edng" or endings == "nged" then -- "bored" and "boring"
+    if twin and forms_differ(term.text, twin.text, a.question) then
       return true
     end
   end

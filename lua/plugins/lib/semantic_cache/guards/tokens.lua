@@ -6,6 +6,7 @@ local M = {}
 ---@class guards.Token
 ---@field text string in lower case
 ---@field written? string as it was, if it is a word that does not begin a sentence
+---@field opens? boolean it begins a sentence
 
 local TYPOGRAPHY = {
   ["‘"] = "'",
@@ -31,7 +32,7 @@ end
 ---@param words string
 local function add_words(tokens, words)
   for word in words:gmatch("[^ +]+") do
-    tokens[#tokens + 1] = word ~= "_" and { text = word } or nil
+    tokens[#tokens + 1] = { text = word }
   end
 end
 
@@ -39,14 +40,17 @@ end
 ---@param written string
 ---@param is_first boolean
 local function add_word(tokens, written, is_first)
-  local word = written:lower()
+  local word, first = written:lower(), #tokens + 1
   if english.CONTRACTIONS[word] then
-    return add_words(tokens, english.CONTRACTIONS[word])
+    add_words(tokens, english.CONTRACTIONS[word])
+    tokens[first].opens = is_first
+    return
   end
   local ending = word:sub(-3) == "n't" and "n't" or word:match("'%a%a?$") or ""
   local stem = word:sub(1, #word - #ending)
   local is_telling = not is_first or written:find("^.+%u")
   tokens[#tokens + 1] = { text = stem, written = is_telling and written:sub(1, #stem) or nil }
+  tokens[first].opens = is_first
   if ending == "'s" and english.SUBJECTS[stem] then
     add_words(tokens, "is")
   else
@@ -62,10 +66,11 @@ local function is_prose(text, at)
   local before, mark, after = text:sub(at - 1, at - 1), text:sub(at, at), text:sub(at + 1, at + 1)
   if mark == "-" then
     return at > 2 and text:find("^%a%a%-%a", at - 2) ~= nil or text:find("^%d%-%a%a", at - 1) ~= nil
-  elseif mark == "!" and before:find("%d") then
+  elseif mark:find("[!'\"]") and before:find("%d") or mark == "'" and after:find("[(']") then
     return false
   elseif mark:find("[.,;:?!]") then
-    return not after:find("[%w=/]") and not (before == " " and mark == ".")
+    return not after:find("[%w=/]")
+      and not (before == " " and text:find("^. %l", at) or text:find("^ %.", at - 1))
   end
   return mark == '"' or mark == "'" or mark == "`"
 end
@@ -101,27 +106,47 @@ local function split(text)
   return tokens
 end
 
+---@param phrases table<string, string>
 ---@param tokens guards.Token[]
 ---@param first integer
 ---@return string? replacement
 ---@return integer last
-local function longest_phrase(tokens, first)
+local function longest_phrase(phrases, tokens, first)
   local phrase, replacement, last = nil, nil, first
   for i = first, math.min(#tokens, first + english.LONGEST_PHRASE - 1) do
     phrase = phrase and phrase .. " " .. tokens[i].text or tokens[i].text
-    if english.PHRASES[phrase] and phrase ~= "_" then
-      replacement, last = english.PHRASES[phrase], i
+    if phrases[phrase] then
+      replacement, last = phrases[phrase], i
     end
   end
   return replacement, last
 end
 
+---@param found guards.Token[]
+---@return guards.Token[]
+local function without_courtesies(found)
+  local tokens, at, is_opening = {}, 1, false
+  while found[at] do
+    is_opening = is_opening or found[at].opens or false
+    local phrases = is_opening and english.OPENINGS or english.CLOSINGS
+    local courtesy, last = longest_phrase(phrases, found, at)
+    if courtesy and (is_opening or not found[last + 1] or found[last + 1].opens) then
+      at = last + 1
+    else
+      local is_indirect = is_opening and not found[at].opens and found[at].text == "if"
+      tokens[#tokens + 1] = is_indirect and { text = "whether" } or found[at]
+      at, is_opening = at + 1, false
+    end
+  end
+  return tokens
+end
+
 ---@param text string from `plain`
 ---@return guards.Token[]
 function M.of(text)
-  local found, tokens, at = split(" " .. text), {}, 1
+  local found, tokens, at = without_courtesies(split(" " .. text)), {}, 1
   while found[at] do
-    local replacement, last = longest_phrase(found, at)
+    local replacement, last = longest_phrase(english.PHRASES, found, at)
     if replacement then
       add_words(tokens, replacement)
     else
