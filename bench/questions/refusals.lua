@@ -1,0 +1,11 @@
+-- For each line of two questions with a tab between, prints the bundled guards' reason, or "-".
+local modules = require("perigee.scripts.modules")
+local testing = require("perigee.testing")
+
+local source = 'return require("semantic_cache.guards")'
+local guards = assert(modules.compile(testing.bare_version(), "refusals.lua", source, false))()
+
+for line in io.lines() do
+  local stored, asked = line:match("^(.*)\t(.*)$")
+  io.write(guards.refusal(asked, stored) or "-", "\n")
+end
