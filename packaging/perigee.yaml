@@ -13,5 +13,10 @@ backends:
 script_dir: scripts
 # routing_logic: my_policy
 
+# Where state is kept. The service can write nowhere but in /var/lib/perigee.
+file_storage_path: /var/lib/perigee/batches
+semantic_cache_dir: /var/lib/perigee/semantic_cache
+# enable_batch_api: true
+
 # The dashboard and the admin API, on loopback.
 # admin_port: 8002

@@ -46,9 +46,21 @@ static bool is_no_room(int error)
     return error == ENOSPC || error == EDQUOT || error == EFBIG;
 }
 
+/* sqlite3_system_errno misses a failure to write the log. */
+static bool met_no_room(sqlite3 *db)
+{
+    sqlite3_file *log = NULL;
+    int error = 0;
+
+    sqlite3_file_control(db, "main", SQLITE_FCNTL_JOURNAL_POINTER, (void *)&log);
+    if (log && log->pMethods)
+        log->pMethods->xFileControl(log, SQLITE_FCNTL_LAST_ERRNO, &error);
+    return is_no_room(error) || is_no_room(sqlite3_system_errno(db));
+}
+
 static void fail_as_told(pg_sql_failure *failure, sqlite3 *db, int code)
 {
-    if (code == SQLITE_FULL || (code == SQLITE_IOERR && is_no_room(sqlite3_system_errno(db))))
+    if (code == SQLITE_FULL || (code == SQLITE_IOERR && met_no_room(db)))
         fail(failure, "full", "the disk is full");
     else if (code == SQLITE_CORRUPT || code == SQLITE_NOTADB)
         fail(failure, "damaged", sqlite3_errmsg(db));

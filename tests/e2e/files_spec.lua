@@ -141,7 +141,7 @@ describe("a file", function()
       },
       { files.field("file", "a.jsonl") .. closing, "missing_parameter", "file=@NAME" },
       { part, "invalid_form", "ends before its closing boundary" },
-      { part .. part .. closing, "invalid_form", "more than one file" },
+      { part .. files.file_part("x") .. closing, "invalid_form", "more than one file" },
       { part:gsub('"file"', '"data"') .. closing, "invalid_form", "the part named 'file'" },
       { part .. files.field("a", "b"):rep(40) .. closing, "invalid_form", "too many fields" },
       { part .. files.field("a", ("b"):rep(70000)) .. closing, "invalid_form", "is not the file" },
@@ -233,8 +233,9 @@ end)
 describe("files", function()
   it("are their caller's alone", function()
     local directory = e2e.directory()
-    local keys = e2e.directory():write("keys", "sk-a\nsk-b\n")
-    local router = files.router(directory, { args = { "--api-key-file", keys } })
+    local keys =
+      e2e.directory():write("keys.yaml", "keys: [{name: a, key: sk-a}, {name: b, key: sk-b}]")
+    local router = files.router(directory, { args = { "--key-file", keys } })
     local a, b = { ["x-api-key"] = "sk-a" }, { ["x-api-key"] = "sk-b" }
     local file = files.upload(router, "secret", { headers = a })
     local path = "/v1/files/" .. file.id

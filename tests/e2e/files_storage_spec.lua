@@ -101,6 +101,7 @@ describe("the storage directory", function()
     local router = files.router(directory)
     files.upload(router, "x")
     router:close()
+    uv.fs_unlink(directory:file(name .. "-wal")) -- it has a later copy of the header
     local bytes = directory:read(name)
     local newer = bytes:sub(1, 63) .. "\99" .. bytes:sub(65) -- SQLite's user_version
     directory:write(name, newer)

@@ -149,6 +149,7 @@ describe("the metrics of connections", function()
     })
     local post = "POST /v1/chat/completions HTTP/1.1\r\nHost: x\r\n"
     local expected = { other = 0, plain_http = 0, tls_handshake = 0, overloaded = 0 }
+    expected.file_too_large, expected.invalid_form, expected.disk_full = 0, 0, 0
     local function provoke(bytes)
       local code = router:raw(bytes).json.error.code
       expected[code] = (expected[code] or 0) + 1
