@@ -12,6 +12,7 @@ from pathlib import Path
 import minilm
 
 HERE = Path(__file__).parent
+TUNING = HERE / "tuning.tsv"
 DEFAULT_THRESHOLD = 0.95
 THRESHOLDS = (0.80, 0.85, 0.90, 0.93, DEFAULT_THRESHOLD, 0.97, 0.99)
 LABELS = {"same": True, "different": False}
@@ -33,17 +34,25 @@ class Pair:
 def read_pairs(path):
     pairs = []
     for number, line in enumerate(path.read_text("utf-8-sig").split("\n"), 1):
-        fields = line.split("\t")
+        fields = [field.strip() for field in line.split("\t")]
         if not line.strip() or line.startswith("#") or fields[0] == "label":
             continue
-        if len(fields) != 4 or fields[0] not in LABELS:
+        if len(fields) != 4 or not all(fields) or fields[0] not in LABELS:
             raise ValueError(
                 f"line {number} needs 'same' or 'different', a kind and two questions, with tabs"
             )
         pairs.append(Pair(LABELS[fields[0]], *fields[1:]))
-    if len({pair.is_same for pair in pairs}) < 2:
-        raise ValueError("it needs pairs of both labels")
     return pairs
+
+
+def without_tuning_pairs(pairs):
+    def questions(pair):
+        return frozenset((pair.stored.lower(), pair.asked.lower()))
+
+    seen = {questions(pair) for pair in read_pairs(TUNING)}
+    unseen = [pair for pair in pairs if questions(pair) not in seen]
+    print(f"Left out: {len(pairs) - len(unseen)} pairs that are also in the tuning set")
+    return unseen
 
 
 def judge(pairs):
@@ -145,6 +154,10 @@ def main():
     arguments = parser.parse_args()
     try:
         pairs = read_pairs(arguments.pairs)
+        if not arguments.pairs.samefile(TUNING):
+            pairs = without_tuning_pairs(pairs)
+        if len({pair.is_same for pair in pairs}) < 2:
+            raise ValueError("it needs pairs of both labels")
         judge(pairs)
     except (OSError, ValueError) as problem:
         sys.exit(f"error: {arguments.pairs}: {problem}")
