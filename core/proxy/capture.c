@@ -44,6 +44,12 @@ void pg_capture_init(pg_capture *capture, void (*on_over)(pg_capture *))
         (pg_capture){.sink = {.write = write_answer, .abort = abort_answer}, .on_over = on_over};
 }
 
+void pg_capture_cancel(pg_sink *sink)
+{
+    if (sink && sink->write == write_answer)
+        give_up(PG_OWNER(sink, pg_capture, sink), "cancelled");
+}
+
 void pg_capture_free(pg_capture *capture)
 {
     if (!capture->over)

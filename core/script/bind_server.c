@@ -146,6 +146,26 @@ static int l_subrequest(lua_State *L)
     return pg_task_wait(task, &waiting, sub, timeout_ms);
 }
 
+static void cancel_if_listed(pg_job *job, void *context)
+{
+    lua_State *L = context;
+
+    if (!job->state)
+        return;
+    lua_rawgeti(L, LUA_REGISTRYINDEX, job->state_anchor);
+    lua_rawget(L, 1);
+    if (lua_toboolean(L, -1))
+        pg_capture_cancel(job->exchange.sink);
+    lua_pop(L, 1);
+}
+
+static int l_cancel_subrequests(lua_State *L)
+{
+    luaL_checktype(L, 1, LUA_TTABLE);
+    pg_job_each(cancel_if_listed, L);
+    return 0;
+}
+
 static int l_take_retry(lua_State *L)
 {
     lua_pushboolean(
@@ -226,6 +246,7 @@ int pg_open_server(lua_State *L)
         {"set_handlers", l_set_handlers},
         {"accept", l_accept},
         {"subrequest", l_subrequest},
+        {"cancel_subrequests", l_cancel_subrequests},
         {"counts", l_counts},
         {"take_retry", l_take_retry},
         {"evacuate", l_evacuate},

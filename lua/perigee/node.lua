@@ -105,6 +105,9 @@ local function dispatch(tag)
   end
   s.callers, s.depth, s.chain = tag.callers, tag.depth, version.chain:without(tag.callers)
   s.parent_id, s.identity, s.parent_caller = tag.parent_id, tag.identity, tag.parent_caller
+  if tag.batch_line then
+    s.batch_line, s.priority, tag.batch_line.state = tag.batch_line, tag.priority, s
+  end
   return serve_public(s)
 end
 

@@ -302,6 +302,7 @@ function JsonDocument:insert(place, value) end
 ---@field query? string without the "?"; may be set
 ---@field remote_addr? string nil in a subrequest
 ---@field caller string its API key's name; without keys, a hash of its credential, or "anonymous"
+---@field batch? { id: string, custom_id: string } if the request is a line of a batch
 ---@field caller_labels table<string, string> its API key's, from --key-file
 ---@field api "openai"|"anthropic"|"tgi"|"triton"|"vllm"|"sglang"|"mindie"
 ---@field original_model string

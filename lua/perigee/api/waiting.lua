@@ -30,6 +30,8 @@ local SUBREQUEST_FIELDS =
 ---@field parent_id? string
 ---@field identity? string see perigee.request.caller
 ---@field parent_caller? string
+---@field priority? number
+---@field batch_line? perigee.BatchLine
 
 ---@param services perigee.Services
 ---@param name string

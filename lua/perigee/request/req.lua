@@ -185,6 +185,11 @@ function getters.split(s)
   return s.split_wish
 end
 
+function getters.batch(s)
+  local line = s.batch_line
+  return line and { id = line.batch_id, custom_id = json.decode(line.custom_id) }
+end
+
 function getters.ctx(s)
   s.ctx = s.ctx or {}
   return s.ctx

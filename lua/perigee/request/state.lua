@@ -61,6 +61,7 @@ local M = {}
 ---@field waits? perigee.Wait[] in monotonic time
 ---@field open_wait? { since: number, queued_before: number }
 ---@field parent_id? string of the request whose subrequest this is
+---@field batch_line? perigee.BatchLine
 ---@field error_code? string of the failure that ended it
 ---@field credential? string the client's, once it has been read
 ---@field identity? string of its API key; see perigee.request.caller

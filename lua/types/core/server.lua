@@ -42,6 +42,10 @@ function M.accept(socket, tag, is_public) end
 ---@return string? body
 function M.subrequest(tag, method, target, headers, body, timeout) end
 
+-- Each of these subrequests ends as if its client had left, and its caller gets "cancelled".
+---@param states table<perigee.State, true>
+function M.cancel_subrequests(states) end
+
 ---@return table<string, any> counts queued, detached_legs and buffered_bytes, for the process
 function M.counts() end
 
