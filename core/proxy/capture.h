@@ -16,5 +16,8 @@ typedef struct pg_capture {
 
 void pg_capture_init(pg_capture *capture, void (*on_over)(pg_capture *));
 
+/* Gives the answer up, if `sink` is a capture's. It may be NULL. */
+void pg_capture_cancel(pg_sink *sink);
+
 /* To an exchange that is still answering, this is its client leaving. */
 void pg_capture_free(pg_capture *capture);

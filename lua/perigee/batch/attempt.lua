@@ -30,14 +30,17 @@ local NO_CALLERS = {}
 ---@param batch_id string
 ---@param number integer
 ---@param source string a line that has passed validation
----@return perigee.BatchLine
+---@return perigee.BatchLine? # nil if the file has been damaged since
 function M.parse(batch_id, number, source)
   local _, custom_id, body = json.pick(source, "custom_id", "body")
-  local _, model = json.pick(assert(body), "model")
+  if not (custom_id and body) then
+    return nil
+  end
+  local _, model = json.pick(body, "model")
   return {
     batch_id = batch_id,
     number = number,
-    custom_id = assert(custom_id),
+    custom_id = custom_id,
     body = body,
     model = model and model:sub(1, 1) == '"' and json.decode(model) or nil,
     goes = 0,
@@ -112,7 +115,7 @@ local function reason_to_wait(batch, s, status, problem)
     return "unavailable"
   elseif s and code == "unknown_model" and may_appear(batch, s.model) then
     return "unknown_model"
-  elseif not status and problem:find("--max-buffered-size", 1, true) then
+  elseif not status and (problem == "cancelled" or problem:find("max-buffered-size", 1, true)) then
     return "busy"
   elseif lifecycle.is_stopping and (status or 500) >= 500 then
     return "unavailable"
