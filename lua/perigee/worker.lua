@@ -1,5 +1,7 @@
 -- A worker thread: serves requests, and does what the control thread says.
 local batch = require("perigee.batch")
+local batch_obstacles = require("perigee.batch.obstacles")
+local batch_runner = require("perigee.batch.runner")
 local lifecycle = require("perigee.lifecycle")
 local members = require("perigee.fleet.member")
 local messages = require("perigee.messages")
@@ -72,6 +74,9 @@ end
 function COMMANDS.accept(message)
   node.accept(message.fd)
   metaserver_tag = message.metaserver_fd and node.accept(message.metaserver_fd, metaserver.serve)
+  batch_runner.start(node.live.settings, function()
+    return node.live
+  end)
 end
 
 -- These get no answer.
@@ -90,6 +95,8 @@ function NOTICES.evacuate(message)
   server.evacuate(members.open(message.backend), message.is_hung)
 end
 
+NOTICES.batch_obstacle = batch_obstacles.on_notice
+NOTICES.batches_changed = batch_runner.on_changed
 NOTICES.answer = questions.on_answer
 NOTICES.perf_reply = perf.on_reply
 
@@ -100,7 +107,7 @@ end
 function NOTICES.drain()
   server.drain(metaserver_tag)
   task.spawn(function()
-    while server.is_busy() do
+    while server.is_busy() or batch_runner.is_busy() do
       task.sleep(DRAIN_POLL_SECONDS)
     end
     messages.send(messages.CONTROL, { kind = "idle" })

@@ -44,6 +44,7 @@ end
 ---@return string? kind "constraint" if the input file is gone
 function M.create(batch, lifetime)
   local id = "batch_" .. trace.random_id() .. trace.random_id()
+  local created_at = now()
   local results, problem, kind = storage.db:transact({
     files.hold(batch.input_file_id, id),
     {
@@ -59,8 +60,8 @@ function M.create(batch, lifetime)
       batch.completion_window,
       batch.metadata or false,
       batch.known_models,
-      now(),
-      now() + math.ceil(lifetime),
+      created_at,
+      created_at + math.ceil(lifetime),
     },
   })
   return results and results[2][1], problem, kind

@@ -55,7 +55,7 @@ function Run:persist(step, ...)
   while true do
     local result, problem, kind = step(...)
     if not problem then
-      if self.is_paused then
+      if pause > TICK_SECONDS then
         self.is_paused = false
         obstacles.clear(self.batch.id)
       end

@@ -81,12 +81,8 @@ function M.is_busy()
   return false
 end
 
----@type table<string, fun(message: table)>
-M.NOTICES = {
-  batch_obstacle = obstacles.on_notice,
-  batches_changed = function()
-    changed:notify()
-  end,
-}
+function M.on_changed()
+  changed:notify()
+end
 
 return M
