@@ -33,7 +33,7 @@ def command(site):
         "--routing-logic": "fewest_inflight",
         **site.perigee_flags,
     }
-    return [site.perigee, *(word for flag in flags.items() for word in flag)]
+    return [site.perigee, *(word for flag in flags.items() for word in flag if word is not None)]
 
 
 def stream_counts(engine):

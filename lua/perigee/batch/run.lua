@@ -286,6 +286,12 @@ function Run:is_busy()
 end
 
 ---@param batch perigee.BatchRecord
+---@return boolean
+function M.is_under_way(batch)
+  return STEPS[batch.status] ~= nil
+end
+
+---@param batch perigee.BatchRecord
 ---@param settings perigee.Settings
 ---@param live_version fun(): perigee.Version
 ---@return perigee.BatchRun

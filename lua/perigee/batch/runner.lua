@@ -6,6 +6,7 @@ local metrics = require("perigee.metrics.batches")
 local obstacles = require("perigee.batch.obstacles")
 local records = require("perigee.batch.records")
 local runs = require("perigee.batch.run")
+local system = require("perigee.core.system")
 local task = require("perigee.core.task")
 local thread = require("perigee.core.thread")
 
@@ -27,6 +28,19 @@ local function see_through(run)
   active[run.batch.id], active_count = nil, active_count - 1
   metrics.active:set(active_count)
   changed:notify()
+end
+
+---@param batches perigee.BatchRecord[] that an earlier process has left
+local function announce(batches)
+  local count = 0
+  for _, batch in ipairs(batches) do
+    if runs.is_under_way(batch) then
+      local message = "batch %s: goes on from %s, with %d results"
+      system.log("info", message:format(batch.id, batch.status, batch.completed + batch.failed))
+      count = count + 1
+    end
+  end
+  system.log("info", ("batches: %d to go on with"):format(count))
 end
 
 ---@param settings perigee.Settings
@@ -59,6 +73,7 @@ function M.start(settings, live_version)
   metrics.declare()
   obstacles.configure(settings.workers)
   task.spawn(function()
+    announce(records.list_open(1000) or {})
     while not lifecycle.is_stopping do
       scan(settings, live_version)
       changed:wait(SCAN_SECONDS)

@@ -213,7 +213,7 @@ describe("a running batch", function()
         perigee.log.info("spinning")
         while not perigee.shared.get("ticked") do end
       end, on_backend = function(event)
-        if event.backend.health == "down" then perigee.shared.set("ticked", true) end
+        if event.kind == "down" then perigee.shared.set("ticked", true) end
       end }
     ]]
     local engine = e2e.mock()
