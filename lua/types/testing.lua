@@ -13,6 +13,7 @@ local testing = {}
 ---@field query? string
 ---@field remote_addr? string
 ---@field caller? string the name of its API key
+---@field batch? { id: string, custom_id: string } makes it a line of a batch
 ---@field caller_labels? table<string, string>
 
 -- A request as a backend got it.

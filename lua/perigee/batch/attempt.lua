@@ -3,14 +3,16 @@ local fleet = require("perigee.fleet")
 local hash = require("perigee.core.hash")
 local json = require("perigee.core.json")
 local lifecycle = require("perigee.lifecycle")
+local pacer = require("perigee.batch.pacer")
 local server = require("perigee.core.server")
 local system = require("perigee.core.system")
 
 local M = {}
 
 local PRIORITY = -1000
--- A line may be what breaks an engine, so it gets only this many goes that end so.
-local MAX_FAULTS = 3
+-- A line may be what breaks an engine, so it gets only this many goes that end so on a healthy
+-- fleet. That is one more than it takes, by default, to eject a backend that breaks every answer.
+local MAX_FAULTS = 4
 local FIRST_PAUSE, LONGEST_PAUSE, LONGEST_ASKED_PAUSE = 0.1, 5, 60
 local NO_CALLERS = {}
 
@@ -122,6 +124,16 @@ local function reason_to_wait(batch, s, status, problem)
   end
 end
 
+-- The models that have a healthy backend.
+---@return table<string, true>
+local function served_models()
+  local served = {}
+  for model, pool in pairs(fleet.current.pools) do
+    served[model] = pacer.is_served(pool) or nil
+  end
+  return served
+end
+
 ---@param line perigee.BatchLine
 ---@param headers any
 ---@return number seconds
@@ -143,12 +155,15 @@ function M.run(batch, line, version)
   local tag = { version = version, callers = NO_CALLERS, depth = 0, priority = PRIORITY }
   tag.batch_line, tag.identity, tag.parent_caller = line, batch.identity, batch.caller
   local fields = { ["content-type"] = "application/json", ["x-request-id"] = id }
+  local was_served = served_models()
   local status, headers, body = server.subrequest(tag, "POST", batch.endpoint, fields, line.body)
   local reason = reason_to_wait(batch, line.state, status, headers)
+  local member = line.state and line.state.member
   line.state, line.goes = nil, line.goes + 1
   if not reason and (status or 500) >= 500 and status ~= 501 then
-    line.faults = line.faults + 1
-    reason = line.faults < MAX_FAULTS and "failed" or nil
+    local is_fleets_fault = member and not was_served[member.model]
+    line.faults = line.faults + (is_fleets_fault and 0 or 1)
+    reason = is_fleets_fault and "unavailable" or line.faults < MAX_FAULTS and "failed" or nil
   end
   if reason then
     line.due = system.monotonic() + pause_for(line, headers)

@@ -1,4 +1,5 @@
 -- --enable-batch-api: opens the storage, and gives each thread the routes.
+local batch_routes = require("perigee.batch.routes")
 local files = require("perigee.batch.files")
 local files_routes = require("perigee.batch.files_routes")
 local routes = require("perigee.routes")
@@ -35,6 +36,7 @@ function M.join(settings)
   if settings.file_storage then
     storage.attach(settings.file_storage)
     files_routes.add(routes, settings)
+    batch_routes.add(routes)
   end
 end
 

@@ -1,4 +1,4 @@
--- What holds each batch up. Every worker knows it from memory, since a full disk could not store it.
+-- What holds each batch up. Every worker has it in memory, since a full disk could not store it.
 local messages = require("perigee.messages")
 local metrics = require("perigee.metrics.batches")
 local system = require("perigee.core.system")
@@ -69,11 +69,11 @@ end
 ---@param problem string
 ---@param kind? string
 function M.report_storage(id, problem, kind)
-  local code, cause = "storage_error", "The router's storage fails"
+  local code, cause = "storage_error", ("The router's storage fails (%s)"):format(problem)
   if kind == "full" then
-    code, cause = "storage_full", "The router's disk is full"
+    code, cause = "disk_full", "The router's disk is full"
   end
-  local message = ("%s (%s). The batch is paused, and goes on by itself."):format(cause, problem)
+  local message = cause .. ". The batch is paused, and will go on by itself."
   if publish(id, { code = code, message = message, is_storage = true }) then
     system.log("error", ("batch %s: %s"):format(id, message))
   end

@@ -42,18 +42,24 @@ local running_count, running_bytes, turn = 0, 0, 0
 local peaks, earlier_peaks = {}, {}
 local period_end = 0
 
+---@param pool perigee.Pool
+---@return boolean # whether it has a healthy backend
+function M.is_served(pool)
+  for _, member in ipairs(pool.members) do
+    if health.takes_requests(member.load[2]) then
+      return true
+    end
+  end
+  return false
+end
+
 ---@param model? string
 ---@return string # the model whose pool will serve it, or "" if only a script can tell
 local function pool_name(model)
   local aliases = fleet.current.aliases
   model = aliases and aliases[model] or model
   local pool = fleet.current.pools[model]
-  for _, member in ipairs(pool and pool.members or {}) do
-    if health.takes_requests(member.load[2]) then
-      return member.model
-    end
-  end
-  return ""
+  return pool and M.is_served(pool) and pool.model or ""
 end
 
 -- The backends that take requests, by URL. Those for fallback count only if there is no other.

@@ -81,7 +81,10 @@ function M.read(body)
     complaint = "'input_file_id' must be a string."
   elseif not tables.index_of(ENDPOINTS, endpoint) then
     local spelled = text.quote(type(endpoint) == "string" and endpoint or given.endpoint)
-    complaint = ("'endpoint' must be one of %s, not %s."):format(table.concat(ENDPOINTS, ", "), spelled)
+    complaint = ("'endpoint' must be one of %s, not %s."):format(
+      table.concat(ENDPOINTS, ", "),
+      spelled
+    )
   elseif given.completion_window and not seconds_of(window) then
     complaint = "'completion_window' must be a time such as \"24h\", of 30 days at most."
   elseif given.metadata and not is_metadata(given.metadata) then

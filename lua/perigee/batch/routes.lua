@@ -88,7 +88,8 @@ end
 
 ---@param s perigee.State
 local function list(s)
-  local spelled, after = url.parameter(s.query, "limit") or "", url.parameter(s.query, "after") or ""
+  local spelled, after =
+    url.parameter(s.query, "limit") or "", url.parameter(s.query, "after") or ""
   local limit = spelled == "" and DEFAULT_LISTED or tonumber(spelled:match("^%d+$") or "")
   if not limit or limit < 1 or limit > MAX_LISTED then
     local complaint = ("'limit' must be from 1 to %d."):format(MAX_LISTED)

@@ -434,7 +434,7 @@ return {
     baseline = true,
     help = "what runs batches" },
   { name = "batch-concurrency", type = "integer", default = 16, min = 1, max = 1024,
-    help = "lines of batches at once for each idle backend; a live request takes the place of two" },
+    help = "lines at once for each idle backend; a live request takes the place of two" },
   { name = "batch-max-lines", type = "integer", default = 50000, min = 1, max = MILLION,
     help = "requests in one batch" },
   { name = "batch-expiry", type = "time", default = 86400, min = 1, max = MONTH,

@@ -160,6 +160,9 @@
 ---@field file_storage_path string
 ---@field max_file_size integer
 ---@field batch_processor "local"
+---@field batch_concurrency integer
+---@field batch_max_lines integer
+---@field batch_expiry number
 ---@field feature_gates table<string, boolean>
 ---@field semantic_cache_model string
 ---@field semantic_cache_dir string

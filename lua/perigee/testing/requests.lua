@@ -16,6 +16,7 @@ local FIELDS = {
   remote_addr = "string",
   caller = "string",
   caller_labels = "table",
+  batch = "table",
   body = "table|string",
   model = "string",
   text = "string",
@@ -81,6 +82,10 @@ function M.new(fields, version)
       labels[name] = tostring(value) -- as from a key file
     end
     s.identity = caller.identity(fields.caller or "default", labels)
+  end
+  if fields.batch then
+    local line = { batch_id = fields.batch.id, custom_id = json.encode(fields.batch.custom_id) }
+    s.batch_line = line --[[@as perigee.BatchLine]]
   end
   s.dialect = dialects.for_path(path)
   for name, value in pairs(fields.headers or {}) do

@@ -41,7 +41,10 @@ describe("a batch", function()
 
     local batch = batches.await(router, created.id)
     assert.same({ "completed", 6, 2, 4 }, batches.counts(batch))
-    assert.same({ 6, 2, 4 }, { batch.total_requests, batch.completed_requests, batch.failed_requests })
+    assert.same(
+      { 6, 2, 4 },
+      { batch.total_requests, batch.completed_requests, batch.failed_requests }
+    )
     assert.same({ { note = "é'\"" }, file }, { batch.metadata, batch.input_file_id })
     assert.same({ e2e.null, e2e.null, e2e.null }, { batch.errors, batch.failed_at, batch.waiting })
     assert.is_true(batch.in_progress_at <= batch.finalizing_at)
@@ -57,12 +60,12 @@ describe("a batch", function()
     assert.equal("no\nsuch \u{FFFD} page", errors.r4.response.body)
     assert.equal(500, errors.r5.response.status_code)
     assert.equal("Model typo not found.", errors.r6.response.body.error)
-    assert.equal(4 + 3, #engine.calls)
+    assert.equal(4 + 4, #engine.calls)
 
     local page = samples.scrape(router)
     assert.equal(1, page:sum("perigee_batches_total", { status = "completed" }))
     assert.equal(4, page:sum("perigee_batch_lines_total", { result = "failed" }))
-    assert.equal(2, page:sum("perigee_batch_line_waits_total", { reason = "failed" }))
+    assert.equal(3, page:sum("perigee_batch_line_waits_total", { reason = "failed" }))
     assert.equal(0, page:sum("perigee_batch_lines_running"))
     assert.equal(409, router:post(("/v1/batches/%s/cancel"):format(batch.id), "").status)
   end)

@@ -22,7 +22,11 @@ describe("kill -9", function()
 
   local function restart()
     router:kill()
-    router = batches.router({ backends = { engine }, storage = storage, args = { "--batch-concurrency", 3 } })
+    router = batches.router({
+      backends = { engine },
+      storage = storage,
+      args = { "--batch-concurrency", 3 },
+    })
   end
 
   local function contents()
@@ -51,7 +55,9 @@ describe("kill -9", function()
     uv.sleep(math.random(0, 3))
     restart()
     local after = batches.get(router, id)
-    assert.is_true(after.request_counts.completed >= (known and known.request_counts.completed or 0))
+    assert.is_true(
+      after.request_counts.completed >= (known and known.request_counts.completed or 0)
+    )
     router:wait_for_log("batches: ")
     local found = router:log_lines(("batch %s: goes on"):format(id))[1]
     local phase = found and found:match("goes on from ([%l_]+)")

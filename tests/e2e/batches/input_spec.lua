@@ -25,7 +25,11 @@ describe("a batch's input file", function()
   local bodies = {
     a = '{ "model" : "m", "user":"a","seed":12345678901234567890, "t":1.50, "x":"\\u00e9\\/é" }',
     b = '{"user":"b","model":"m","stream":false}',
-    c = '{"model":"m","user":"c","x":"' .. ("🎉"):rep(40000) .. "." .. ("🎉"):rep(40000) .. '"}',
+    c = '{"model":"m","user":"c","x":"'
+      .. ("🎉"):rep(40000)
+      .. "."
+      .. ("🎉"):rep(40000)
+      .. '"}',
   }
   local lines = {}
   for i, id in ipairs({ "a", "b", "c" }) do

@@ -61,7 +61,8 @@ describe("a running batch", function()
   it("leaves some of a backend's capacity free", function()
     local engine = e2e.mock({ handler = e2e.stall })
     local config = ('{"backends":[{"url":"%s","capacity":4}]}'):format(engine.url)
-    local router = batches.router({ args = { "--config", e2e.directory():write("c.json", config) } })
+    local router =
+      batches.router({ args = { "--config", e2e.directory():write("c.json", config) } })
     batches.submit(router, batches.input(20))
     take_calls(engine, 3)
     router:begin_chat({ user = "live" })
@@ -88,7 +89,8 @@ describe("a running batch", function()
 
   it("waits for a fleet that is down, and then for one that is busy", function()
     local engine, refusals = e2e.mock(), 0
-    local router = batches.router({ backends = { engine }, args = { "--slow-start", 0 } })
+    local args = { "--slow-start", 0, "--health-check-interval", 0.1 }
+    local router = batches.router({ backends = { engine }, args = args })
     engine:stop()
     local id = batches.submit(router, batches.input(3))
     assert.same(
@@ -101,6 +103,16 @@ describe("a running batch", function()
     end
     engine:start()
     assert.same({ "completed", 3, 3, 0 }, batches.counts(batches.await(router, id)))
+  end)
+
+  it("waits for an engine that is dead behind a proxy, which only hangs up", function()
+    local engine = e2e.mock()
+    local router = batches.router({ backends = { engine }, args = { "--health-check-interval", 60 } })
+    function engine.handler(call)
+      return #engine.calls > 40 and call:answer() or call:reset()
+    end
+    local batch = batches.await(router, batches.submit(router, batches.input(8)))
+    assert.same({ "completed", 8, 8, 0 }, batches.counts(batch))
   end)
 
   it("waits for a script's rate limit", function()
@@ -127,7 +139,8 @@ describe("a running batch", function()
     assert.equal(200, router:request("DELETE", "/v1/files/" .. file).status)
     router:close()
 
-    router = batches.router({ backends = { e2e.mock({ models = { "other" } }) }, storage = storage })
+    router =
+      batches.router({ backends = { e2e.mock({ models = { "other" } }) }, storage = storage })
     local batch = batches.await(router, id, waiting_for("unknown_model"))
     assert.same({ "in_progress", 5, 1, 0 }, batches.counts(batch))
     router:close()
@@ -176,7 +189,10 @@ describe("a running batch", function()
       assert.is_number(batch[status .. "_at"])
       local output, errors = batches.results(router, batch)
       assert.equal(calls[1].json.user, (next(output)))
-      assert.same({ "batch_" .. status, e2e.null }, { errors.r300.error.code, errors.r300.response })
+      assert.same(
+        { "batch_" .. status, e2e.null },
+        { errors.r300.error.code, errors.r300.response }
+      )
     end)
   end
 
@@ -192,7 +208,7 @@ describe("a running batch", function()
     engine.handler = calls[1].answer
     calls[1]:answer()
     calls[2]:answer()
-    local paused = batches.await(router, id, waiting_for("storage_full"))
+    local paused = batches.await(router, id, waiting_for("disk_full"))
     assert.same({ "in_progress", 10, 0, 0 }, batches.counts(paused))
     assert.matches("disk is full", paused.errors.data[1].message)
     assert.equal(1, samples.scrape(router):sum("perigee_batches_paused"))

@@ -14,7 +14,8 @@ function M.router(options)
   for name, value in pairs(options) do
     all[name] = value
   end
-  all.args = { "--enable-batch-api", "--file-storage-path", storage.path, unpack(options.args or {}) }
+  all.args =
+    { "--enable-batch-api", "--file-storage-path", storage.path, unpack(options.args or {}) }
   return e2e.router(all), storage
 end
 
