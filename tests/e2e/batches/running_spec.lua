@@ -107,7 +107,8 @@ describe("a running batch", function()
 
   it("waits for an engine that is dead behind a proxy, which only hangs up", function()
     local engine = e2e.mock()
-    local router = batches.router({ backends = { engine }, args = { "--health-check-interval", 60 } })
+    local router =
+      batches.router({ backends = { engine }, args = { "--health-check-interval", 60 } })
     function engine.handler(call)
       return #engine.calls > 40 and call:answer() or call:reset()
     end
