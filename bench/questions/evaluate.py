@@ -35,6 +35,7 @@ def read_pairs(path):
     pairs = []
     for number, line in enumerate(path.read_text("utf-8-sig").split("\n"), 1):
         fields = [field.strip() for field in line.split("\t")]
+        fields[0] = fields[0].lower()
         if not line.strip() or line.startswith("#") or fields[0] == "label":
             continue
         if len(fields) != 4 or not all(fields) or fields[0] not in LABELS:

@@ -5,7 +5,6 @@ local testing = require("perigee.testing")
 local source = 'return require("semantic_cache.guards")'
 local guards = assert(modules.compile(testing.bare_version(), "refusals.lua", source, false))()
 
-for line in io.lines() do
-  local stored, asked = line:match("^(.*)\t(.*)$")
+for stored, asked in io.read("*a"):gmatch("([^\t]*)\t([^\n]*)\n") do
   io.write(guards.refusal(asked, stored) or "-", "\n")
 end
