@@ -23,8 +23,13 @@ static void on_returned(pg_lane_job *job)
 static int finish(lua_State *L, void *operation)
 {
     pg_errand *errand = operation;
-    int count = errand->kind->push(L, errand);
 
+    if (!atomic_exchange(&errand->is_half_over, true)) {
+        lua_pushnil(L);
+        lua_pushliteral(L, "timeout");
+        return 2;
+    }
+    int count = errand->kind->push(L, errand);
     errand->kind->free(errand);
     return count;
 }
@@ -45,5 +50,5 @@ int pg_errand_await(pg_task *task, pg_lane *lane, pg_errand *errand, const pg_er
     errand->kind = kind;
     errand->waiter = task;
     pg_lane_add(lane, &errand->job);
-    return pg_task_wait(task, &waiting, errand, 0);
+    return pg_task_wait(task, &waiting, errand, errand->timeout_ms);
 }

@@ -19,8 +19,9 @@ typedef struct {
 struct pg_errand {
     pg_lane_job job;
     const pg_errand_kind *kind;
+    uint64_t timeout_ms; /* may be set: the wait then ends with nil and "timeout" */
     pg_task *waiter;
-    atomic_bool is_half_over; /* it has returned, or its task is cancelled */
+    atomic_bool is_half_over; /* it has returned, or its task has stopped waiting */
 };
 
 /* For a binding: `return pg_errand_await(...)`. Get `task` from pg_task_check_can_wait before

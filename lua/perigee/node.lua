@@ -25,6 +25,7 @@ local MIB = 2 ^ 20
 local SERVICES = {
   shared = require("perigee.core.shared"),
   limit = require("perigee.core.limit"),
+  store = require("perigee.core.store"),
   metrics = { family = require("perigee.core.registry").family, live = {} },
   now = system.wall_time,
   sleep = task.sleep,

@@ -591,10 +591,17 @@ function Progress:finish(reason, usage) end
 -- but `size` wait, and give nil and the reason when they fail.
 ---@class perigee.Store
 ---@field get fun(self: perigee.Store, key: string): string?, string?
----@field set fun(self: perigee.Store, key: string, value: string, options?: perigee.EntryOptions): true?, string?
 ---@field delete fun(self: perigee.Store, key: string): boolean?, string? whether it was there
 ---@field purge fun(self: perigee.Store, tags?: table<string, string>): integer?, string?
 ---@field size fun(self: perigee.Store): integer, integer entries and bytes
+local Store = {}
+
+---@param key string
+---@param value string
+---@param options? perigee.EntryOptions
+---@return true? ok
+---@return string? reason
+function Store:set(key, value, options) end
 
 ---@class perigee.SearchOptions
 ---@field threshold? number the lowest similarity; -1 by default
@@ -608,7 +615,16 @@ function Progress:finish(reason, usage) end
 ---@class perigee.Vectors
 ---@field new fun(numbers: number[]|string): perigee.Vector?, string? a string is base64 of float32
 ---@field similarity fun(a: perigee.Vector, b: perigee.Vector): number?, string? the cosine
----@field search fun(store: perigee.Store, partition: string, vector: perigee.Vector, options?: perigee.SearchOptions): perigee.Match[]?, string? waits; the best first
+local Vectors = {}
+
+-- Waits.
+---@param store perigee.Store
+---@param partition string
+---@param vector perigee.Vector
+---@param options? perigee.SearchOptions
+---@return perigee.Match[]? matches the best first
+---@return string? reason
+function Vectors.search(store, partition, vector, options) end
 
 -- Cut to 128 bytes. nil and null are the empty value.
 ---@alias perigee.LabelValue string|number|boolean|nil

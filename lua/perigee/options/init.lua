@@ -110,6 +110,9 @@ local function resolve(base, top, warnings)
   if cause then
     return nil, cause
   end
+  if given.semantic_cache_dir or (settings.feature_gates or {}).SemanticCache then
+    settings.store_dir = settings.semantic_cache_dir
+  end
   return settings, top and dynamic.describe(top, settings, given)
 end
 

@@ -147,6 +147,7 @@ local function settings_class()
     "---@field warnings string[] to be logged at start",
     "---@field file_storage? perigee.StorageHandle once it is open",
     "---@field needs_key? boolean the public port asks for an API key",
+    "---@field store_dir? string of the scripts' stores, unless they are in memory",
     "---@field recorder? perigee.Recorder once the file of --record-trace is open",
   }
   for _, option in ipairs(definitions) do

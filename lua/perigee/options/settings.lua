@@ -8,6 +8,7 @@
 ---@field warnings string[] to be logged at start
 ---@field file_storage? perigee.StorageHandle once it is open
 ---@field needs_key? boolean the public port asks for an API key
+---@field store_dir? string of the scripts' stores, unless they are in memory
 ---@field recorder? perigee.Recorder once the file of --record-trace is open
 ---@field config? string
 ---@field dynamic_config_yaml? string
@@ -166,4 +167,5 @@
 ---@field feature_gates table<string, boolean>
 ---@field semantic_cache_model string
 ---@field semantic_cache_dir string
+---@field semantic_cache_size integer
 ---@field semantic_cache_threshold number

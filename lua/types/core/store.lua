@@ -17,7 +17,7 @@
 
 ---@class perigee.StoreService
 ---@field want fun() notes that a script has named a store
----@field run fun(call: perigee.core.StoreCall): any, string? waits; a call happens whole or not at all
+---@field run fun(call: perigee.core.StoreCall): any, string? waits
 ---@field size fun(name: string): integer, integer entries and bytes
 
 ---@class perigee.core.store: perigee.StoreService

@@ -11,6 +11,7 @@ local reply = require("perigee.control.admin.reply")
 local requests = require("perigee.control.admin.requests")
 local router = require("perigee.request.router")
 local scripts = require("perigee.control.admin.scripts")
+local store = require("perigee.control.admin.store")
 local system = require("perigee.core.system")
 local traffic = require("perigee.control.admin.traffic")
 
@@ -36,6 +37,8 @@ local ROUTES = {
   ["/admin/backends/evacuate"] = { POST = draining.evacuate },
   ["/admin/backends/restore"] = { POST = draining.restore },
   ["/admin/replicas"] = { GET = showing(replicas.describe) },
+  ["/admin/store"] = { GET = store.show },
+  ["/admin/store/purge"] = { POST = store.purge },
   ["/admin/traffic"] = { GET = showing(traffic.describe) },
   ["/admin/requests"] = { GET = requests.list },
   ["/admin/requests/"] = { GET = requests.show },
