@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Runs the JSON unit tests on an emulated 64-bit Arm processor, to cover the NEON scanner.
-# Needs Debian's gcc-aarch64-linux-gnu, libc6-dev-arm64-cross and qemu-user.
+# Runs the JSON and vector unit tests on an emulated 64-bit Arm processor, to cover the NEON code.
+# Needs Debian's gcc-aarch64-linux-gnu, libc6-dev-arm64-cross, qemu-user and libxxhash-dev.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -24,6 +24,12 @@ for source in tests/unit/json_{scan,simd,value,doc}_test.c; do
   qemu-aarch64 "$work/test" | tee -a "$work/output"
   echo "passed on aarch64: $source"
 done
+
+# The host's xxhash.h has all its code, so no Arm library is needed.
+cp /usr/include/xxhash.h "$work"
+compile -static -DXXH_INLINE_ALL -isystem "$work" tests/unit/vectors_test.c \
+  core/store/{dot,table,vectors}.c "$work/json.o" -lm -o "$work/test"
+qemu-aarch64 "$work/test" | grep '^NEON agrees with a naive search'
 
 if ! grep -q '^NEON agrees with the portable code on [1-9]' "$work/output"; then
   echo "the NEON scanner was not exercised" >&2
