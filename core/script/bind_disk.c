@@ -37,6 +37,8 @@ static int push_result(lua_State *L, pg_errand *errand)
     const char *problem = is_full ? "the disk is full" : self->problem;
 
     if (!self->error) {
+        /* The collector takes one small step for a string of any size, and would fall behind. */
+        lua_gc(L, LUA_GCSTEP, (int)(self->output.len / PG_KIB));
         pg_lua_push_str(L, pg_buf_str(&self->output));
         return 1;
     }

@@ -24,6 +24,15 @@ local function listed(router, query, headers)
   return table.concat(names, " "), page
 end
 
+-- A MiB that repeats nowhere: Lua would keep equal pieces of a download only once.
+local function numbered(number)
+  local lines = {}
+  for i = 1, 32 do
+    lines[i] = ("%16d"):format(number * 32 + i):rep(2048)
+  end
+  return table.concat(lines)
+end
+
 local function wait_on_disk(directory, count)
   e2e.wait(count .. " files on disk", function()
     return #files.on_disk(directory) == count
@@ -262,17 +271,19 @@ describe("files", function()
   end)
 
   it("take little memory, and a download outlasts a deletion", function()
-    local directory, piece, count = e2e.directory(), traffic.filler(MIB), 64
+    local directory, count = e2e.directory(), 64
     local router = files.router(directory, { workers = 1 })
     content(router, files.upload(router, BINARY))
     local rss, opening = router:rss(), files.file_part("")
     local headers = files.headers({ ["Content-Length"] = #opening + count * MIB + #files.CLOSING })
     local client = router:begin("POST", "/v1/files", opening, headers)
     local function assert_small()
-      assert.is_true(e2e.sanitized or router:rss() - rss < 24 * MIB)
+      assert.is_true(e2e.sanitized or router:rss() - rss < 16 * MIB)
     end
-    for _ = 1, count do
-      client:send(piece)
+    local pieces = {}
+    for i = 1, count do
+      pieces[i] = numbered(i)
+      client:send(pieces[i])
       client:flush()
       assert_small()
     end
@@ -293,7 +304,7 @@ describe("files", function()
     assert.equal(1, #files.on_disk(directory))
     assert_small()
     client:resume()
-    traffic.assert_same_bytes(piece:rep(count), download:finish().body)
+    traffic.assert_same_bytes(table.concat(pieces), download:finish().body)
     assert_small()
   end)
 end)

@@ -128,12 +128,38 @@ describe("the storage directory", function()
       stored, response = stored + 1, router:post("/v1/files", files.form("x"), files.FORM)
     until response.status ~= 200 or stored == 200
     traffic.assert_error(response, 507, "disk_full", "the disk is full")
+    -- Unlike a real disk, this limit is not eased by giving up the reserve.
+    traffic.assert_error(
+      router:request("DELETE", "/v1/files/" .. file.id),
+      507,
+      "disk_full",
+      "full"
+    )
     assert.equal("kept", content(router, file.id).body)
     assert.same(
       { stored, stored },
       { #router:get("/v1/files").json.data, #files.on_disk(directory) }
     )
   end)
+
+  -- Where the system allows a mount namespace.
+  if os.execute("unshare -rm mount -t tmpfs none /tmp 2>/dev/null") == 0 then
+    it("can be freed when another program has filled the disk", function()
+      local directory = e2e.directory()
+      local mount = 'mount -t tmpfs -o size=2m none "$0" && exec "$@"'
+      local through = { "unshare", "-rm", "sh", "-c", mount, directory.path }
+      local router = files.router(directory, { through = through })
+      local file = files.upload(router, "x")
+      local filler =
+        assert(io.open(("/proc/%d/root%s/filler"):format(router.pid, directory.path), "w"))
+      assert.is_nil((filler:write(("x"):rep(2 * MIB))))
+      filler:close()
+      local response = router:post("/v1/files", files.form("x"), files.FORM)
+      traffic.assert_error(response, 507, "disk_full", "the disk is full")
+      assert.is_true(router:request("DELETE", "/v1/files/" .. file.id).json.deleted)
+      assert.same({}, router:get("/v1/files").json.data)
+    end)
+  end
 
   it("says so when a content is cut short", function()
     local directory = e2e.directory()

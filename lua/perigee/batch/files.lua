@@ -107,19 +107,15 @@ function M.delete(file)
     { "DELETE FROM files WHERE id = ? AND NOT " .. IS_HELD, file.id },
     { "UPDATE files SET is_deleted = 1 WHERE id = ?", file.id },
   }
-  local path = storage.content_path(file.content)
   local results, problem, kind = storage.db:transact(statements)
   if kind == "full" then
-    -- Deleting is the cure for a full disk, so the content makes room for the record's removal.
-    local holds = storage.db:query("SELECT 1 FROM file_holds WHERE file_id = ?", file.id)
-    if holds and #holds == 0 and disk.remove(path) then
-      results, problem, kind = storage.db:transact(statements)
-    end
+    storage.spend_reserve()
+    results, problem, kind = storage.db:transact(statements)
   end
   if not results then
     return nil, problem, kind
   elseif results[1].changes > 0 then
-    disk.remove(path)
+    disk.remove(storage.content_path(file.content))
   end
   return true
 end

@@ -26,6 +26,7 @@ function M.start(settings)
     while true do
       files.collect()
       task.sleep(COLLECT_SECONDS)
+      storage.refill_reserve()
     end
   end)
 end

@@ -7,6 +7,7 @@ local system = require("perigee.core.system")
 local M = {}
 
 local DATABASE = "batches.sqlite"
+local RESERVE_BYTES = 256 * 1024
 local CONTENT_NAME = "^" .. ("%x"):rep(32) .. "$"
 
 ---@type perigee.Database
@@ -36,6 +37,29 @@ local function list(directory)
     names[name] = true
   end
   return listing and names, problem
+end
+
+-- Deleting is the cure for a full disk, but the database needs room to record it.
+---@return string directory
+local function reserve()
+  return (M.contents:gsub("files$", "reserve"))
+end
+
+-- Waits. Does nothing while there is no room.
+function M.refill_reserve()
+  if disk.claim(reserve(), true) and not next(list(reserve()) or {}) then
+    local draft = disk.draft(reserve())
+    draft:append(("\255"):rep(RESERVE_BYTES))
+    draft:keep()
+    draft:close()
+  end
+end
+
+-- Waits.
+function M.spend_reserve()
+  for name in pairs(list(reserve()) or {}) do
+    disk.remove(reserve() .. "/" .. name)
+  end
 end
 
 -- What an upload or a deletion left when the process died.
@@ -94,6 +118,7 @@ function M.open(directory)
   if problem then
     return nil, problem
   end
+  M.refill_reserve()
   if next(list(directory .. "/uid_default") or {}) then
     local notice = "production-stack's files in %s/uid_default stay there, and are not served"
     system.log("warning", notice:format(directory))
