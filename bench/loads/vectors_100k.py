@@ -18,7 +18,7 @@ FLAGS = {
 
 
 def ask(server, **fields):
-    body = json.dumps({"messages": [], "count": VECTORS, **fields})
+    body = json.dumps({"model": "any", "count": VECTORS, **fields})
     return json.loads(pages.fetch(server.port, "/v1/chat/completions", body))
 
 
