@@ -39,6 +39,7 @@
 ---@field tick_interval? number seconds between calls of `on_tick` and `discover`; 1 by default
 ---@field init? fun(opts: table) in each Lua state, before the version goes live
 ---@field on_request? fun(req: perigee.Request, opts: table): any
+---@field before_route? fun(req: perigee.Request, opts: table): any after every `on_request`
 ---@field filter? perigee.FilterHandler plugins only
 ---@field route? perigee.RouteHandler
 ---@field shortlist? fun(req: perigee.Request, opts: table): boolean? some of a large pool will do
@@ -747,6 +748,11 @@ function perigee.sleep(seconds) end
 ---@param seed? integer
 ---@return integer # at least 0 and below 2^53
 function perigee.hash(text, seed) end
+
+-- For keys that nobody must be able to make collide.
+---@param text string
+---@return string # SHA-256, as 64 lower-case hex digits
+function perigee.digest(text) end
 
 -- The backend with the lowest score. Ties are broken at random.
 ---@param backends perigee.Backend[]

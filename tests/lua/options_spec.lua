@@ -90,10 +90,8 @@ describe("the router's options", function()
     end
   end)
 
-  it("do not pretend to have missing features", function()
-    local missing = "not available in this version"
-    refuses(1, "SemanticCache is " .. missing, "--feature-gates SemanticCache=YES")
-    refuses(1, "VLLM_FEATURE_GATES: SemanticCache", "", { VLLM_FEATURE_GATES = "SemanticCache=1" })
+  it("take switches and gates without a warning", function()
+    assert.is_true(load("--feature-gates SemanticCache=YES").feature_gates.SemanticCache)
     assert.is_false(load("", { PERIGEE_ENABLE_BATCH_API = "no" }).enable_batch_api)
     assert.same({}, load("--log-stats --engine-stats-interval 0.5").warnings)
   end)

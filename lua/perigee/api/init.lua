@@ -49,6 +49,7 @@ function M.new(version, file)
     },
     now = services.now,
     hash = hash.hash,
+    digest = hash.digest,
     lowest = lowest,
     ring = ring.new,
     backends = function(model)

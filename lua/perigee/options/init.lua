@@ -98,7 +98,10 @@ local function resolve(base, top, warnings)
     return nil, cause
   end
   ---@cast settings perigee.Settings
-  settings.backends, settings.warnings = {}, warnings
+  settings.backends, settings.warnings, settings.is_given = {}, warnings, {}
+  for key in pairs(given) do
+    settings.is_given[key] = true
+  end
   cause = check_given(settings, given)
     or access.fill(settings, given)
     or otel.fill(settings, given, env)
@@ -242,7 +245,7 @@ end
 ---@return perigee.Settings
 function M.defaults()
   local settings = assert(parser.complete(definitions, {}))
-  settings.backends, settings.warnings = {}, {}
+  settings.backends, settings.warnings, settings.is_given = {}, {}, {}
   return settings
 end
 

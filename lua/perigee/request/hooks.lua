@@ -48,12 +48,14 @@ end
 
 ---@param s perigee.State
 ---@param script perigee.LoadedScript
-function M.on_request(s, script)
-  local _, result = M.call(s, script, "on_request")
+---@param handler? "before_route" in place of `on_request`
+function M.on_request(s, script, handler)
+  local name = handler or "on_request"
+  local _, result = M.call(s, script, name)
   -- A guard that meant to refuse must not be taken for one that agreed.
   if type(result) == "number" and result >= 200 and result < 600 and not s.answered then
     local advice = "returned %d; to answer, write `return req:respond(%d, ...)`"
-    M.blame(s, script, "on_request", advice:format(result, result))
+    M.blame(s, script, name, advice:format(result, result))
   end
 end
 

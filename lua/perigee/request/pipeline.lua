@@ -37,6 +37,19 @@ local function settle_policy(s)
   until not (s.policy and hooks.adopt(s, s.policy)) or s.answered
 end
 
+-- Once every `on_request` has had its say, the policy's too.
+---@param s perigee.State
+local function before_route(s)
+  for _, script in ipairs(s.chain.before_route) do
+    if not s.answered then
+      hooks.on_request(s, script, "before_route")
+    end
+  end
+  if not s.answered then
+    settle_policy(s)
+  end
+end
+
 -- Whether a script wants the request routed again.
 ---@param s perigee.State
 ---@param failure perigee.Failure
@@ -135,8 +148,11 @@ end
 ---@param s perigee.State
 local function route_and_relay(s)
   local failure
-  for _ = 0, MAX_REROUTES do
+  for reroutes = 0, MAX_REROUTES do
     settle_policy(s)
+    if s.chain.before_route and reroutes == 0 then
+      before_route(s)
+    end
     if s.home then
       routing.pin_to_home(s)
     end

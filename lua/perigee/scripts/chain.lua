@@ -4,6 +4,7 @@ local M = {}
 
 local HANDLERS = {
   "on_request",
+  "before_route",
   "filter",
   "on_unavailable",
   "on_response",
@@ -18,6 +19,7 @@ local HANDLERS = {
 ---@field has table<perigee.LoadedScript, true>
 ---@field extended table<perigee.LoadedScript, perigee.Chain>
 ---@field on_request? perigee.LoadedScript[]
+---@field before_route? perigee.LoadedScript[]
 ---@field filter? perigee.LoadedScript[]
 ---@field on_unavailable? perigee.LoadedScript[]
 ---@field on_response? perigee.LoadedScript[]

@@ -9,6 +9,7 @@ local MIN_TICK_INTERVAL = 0.01
 local HANDLERS = tables.set_of({
   "init",
   "on_request",
+  "before_route",
   "filter",
   "route",
   "on_unavailable",

@@ -61,11 +61,18 @@ local Version = {}
 Version.__index = Version
 
 local BUNDLED_FOLDERS = { "policies/", "lua/plugins/" }
--- production-stack's flags that are a script's options here.
+-- The flags that are a script's options, by script and option.
 local FLAGS = {
-  adaptive = { flag = "session-key", option = "session_key" },
-  session = { flag = "session-key", option = "key" },
-  prefixaware = { flag = "prefix-min-match-length", option = "min_match_length" },
+  adaptive = { session_key = "session-key" },
+  session = { key = "session-key" },
+  prefixaware = { min_match_length = "prefix-min-match-length" },
+  semantic_cache = {
+    model = "semantic-cache-model",
+    embedding_url = "semantic-cache-embedding-url",
+    embedding_key = "semantic-cache-embedding-key",
+    threshold = "semantic-cache-threshold",
+    ttl = "semantic-cache-ttl",
+  },
 }
 
 ---@param name any
@@ -155,6 +162,20 @@ local function line_of(source, key)
   return at and ":" .. select(2, source:sub(1, at):gsub("\n", "")) + 1 or ""
 end
 
+-- Whether a file of the user's replaces a part of that bundled script, and so needs the budget.
+---@param version perigee.Version
+---@param name string
+---@return boolean
+local function has_users_part(version, name)
+  local folder = "lib/" .. name .. "/"
+  for file in pairs(version.files) do
+    if file:sub(1, #folder) == folder then
+      return true
+    end
+  end
+  return false
+end
+
 ---@param version perigee.Version
 ---@param name string
 ---@param file string
@@ -165,7 +186,8 @@ local function load_script(version, name, file, source, bundled)
   if name:find("%c") then
     return text.quote(file) .. ": a script's name cannot have a control character"
   end
-  local contained = not (bundled or version.settings.script_trusted)
+  local is_users = not bundled or has_users_part(version, name)
+  local contained = is_users and not version.settings.script_trusted
   local script =
     { name = name, file = file, version = version, bundled = bundled, contained = contained }
   script.source, script.timers, script.errors = source, {}, {}
@@ -188,6 +210,7 @@ local function load_scripts(version)
   for _, folder in ipairs(BUNDLED_FOLDERS) do
     for file, source in pairs(system.bundled_files(folder)) do
       local is_off = file == "recompute.lua" and version.settings.no_recompute
+        or file == "semantic_cache.lua" and not version.settings.feature_gates.SemanticCache
       local name = not (is_off or version.files[file]) and file:match("^([^/]+)%.lua$")
       local problem = name and load_script(version, name, folder .. file, source, true)
       if problem then
@@ -213,11 +236,13 @@ end
 ---@param script perigee.LoadedScript
 ---@param given table<string, perigee.GivenOption>
 local function add_flag(script, given)
-  local alias = FLAGS[script.name]
-  if alias and script.declared[alias.option] then
-    local value, other = script.version.settings[alias.flag:gsub("-", "_")], given[alias.option]
-    if value and not (other and other.origin == "--set") then
-      given[alias.option] = { value = tostring(value), origin = "--" .. alias.flag }
+  local settings = script.version.settings
+  for option, flag in pairs(FLAGS[script.name] or {}) do
+    local key = flag:gsub("-", "_")
+    local value, other = settings[key], given[option]
+    local yields = other and (other.origin == "--set" or not settings.is_given[key])
+    if value and script.declared[option] and not yields then
+      given[option] = { value = tostring(value), origin = "--" .. flag }
     end
   end
 end

@@ -26,6 +26,8 @@ local RESERVED = {
   { "^__", "names that begin with __ are Prometheus' own" },
 }
 
+local CACHE_METRICS = "^vllm:semantic_cache_" -- a plugin's, which users can replace
+
 ---@alias perigee.MetricKind "counter"|"gauge"|"histogram"
 
 ---@class perigee.MetricDeclaration
@@ -85,7 +87,7 @@ local function read_name(name, kind)
     or { name }
   for _, sample in ipairs(samples) do
     for _, rule in ipairs(RESERVED) do
-      if sample:find(rule[1]) then
+      if sample:find(rule[1]) and not sample:find(CACHE_METRICS) then
         refuse("the name %s is taken: %s", sample, rule[2])
       end
     end
