@@ -72,7 +72,8 @@ function M.new(services)
         return nil, value
       end
     end
-    return setmetatable({ [SEAT] = { s = s, seat = seat } }, metatable)
+    local lead = setmetatable({ [SEAT] = { s = s, seat = seat } }, metatable)
+    return lead
   end
 end
 

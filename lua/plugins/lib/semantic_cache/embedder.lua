@@ -69,7 +69,7 @@ local function call(text, opts, credential)
   else
     reply, reason = perigee.subrequest({
       path = "/v1/embeddings",
-      headers = { authorization = credential },
+      headers = credential and { authorization = credential },
       body = body,
       timeout = timeout,
     })
@@ -96,7 +96,7 @@ local function read(reply, opts)
   end
   local body = reply:json()
   local item = type(body) == "table" and type(body.data) == "table" and body.data[1]
-  local numbers = type(item) == "table" and item.embedding
+  local numbers = type(item) == "table" and item.embedding ---@type any
   if type(numbers) ~= "table" and type(numbers) ~= "string" then
     return nil, "its answer has no data[0].embedding"
   end
