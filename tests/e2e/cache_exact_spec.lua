@@ -147,6 +147,20 @@ describe("identical requests in flight", function()
     assert.equal(2, #engine.calls)
   end)
 
+  it("get the answer of a leader that hangs up at [DONE]", function()
+    local leader, call = join({ stream = true }), engine:next_call()
+    local other = join()
+    call:begin_stream()
+    call:event({ choices = { { index = 0, delta = { content = "All" }, finish_reason = "stop" } } })
+    call:event("[DONE]")
+    local response = leader:response()
+    response:next_event()
+    assert.equal("[DONE]", response:next_event().data)
+    leader:close()
+    assert.equal("All", other:response():finish().json.choices[1].message.content)
+    assert.equal(1, #engine.calls)
+  end)
+
   it("are not given the leader's error", function()
     local leader, call = join(), engine:next_call()
     local other = join()
@@ -187,11 +201,26 @@ describe("the cache among scripts", function()
     end
   end)
 
+  it("stores what the client got from a backend that has another name for the model", function()
+    local engine = e2e.mock({ handler = cache.number_answers })
+    local scripts = e2e.directory({
+      ["redact.lua"] = [[return { on_response = function(_, res)
+        res:set({ "choices", 1, "message", "content" }, "Redacted")
+      end }]],
+    })
+    local router = cache.start({ scripts = scripts })
+    local backend = { url = engine.url, models = { "n" }, upstream_model = "m" }
+    assert.is_true(router.admin:post("/admin/backends", backend).status < 300)
+    fill(router, "Hello", { model = "n" })
+    assert.equal("Redacted", router:chat({ model = "n" }).json.choices[1].message.content)
+    assert.equal("miss", ask(router, "Hello"))
+  end)
+
   it("takes hooks live, and serves requests when one is broken", function()
     local scripts = e2e.directory()
     local router = cache.start({ scripts = scripts })
     local function hook(name, code)
-      scripts:save(
+      scripts:write(
         "lib/semantic_cache/" .. name .. ".lua",
         "return function(req) " .. code .. " end"
       )

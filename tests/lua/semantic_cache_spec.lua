@@ -19,8 +19,14 @@ describe("a chat's keys", function()
   local HI = '[{"role":"user","content":"Hi"}]'
 
   it("stay what stored entries were given", function()
-    assert.equal("a7d9a4246bd4feeae9c60555a813670a4ce6a3337340aaa12d892faee9403b9d", keys_of(HI).exact)
-    assert.equal("59614f4b726a3a838a5b9b262dc851032db45c5ceb18286d2b26a0b587861d2e", keys_of(HI).context)
+    assert.equal(
+      "a7d9a4246bd4feeae9c60555a813670a4ce6a3337340aaa12d892faee9403b9d",
+      keys_of(HI).exact
+    )
+    assert.equal(
+      "59614f4b726a3a838a5b9b262dc851032db45c5ceb18286d2b26a0b587861d2e",
+      keys_of(HI).context
+    )
   end)
 
   it("ignore the answer's form", function()

@@ -29,7 +29,7 @@ end
 -- The options are the router's, and `engine`, `embedder` (for the URL) and `dir`.
 function M.start(options)
   options = options or {}
-  local engine = options.engine or e2e.mock({ handler = M.number_answers })
+  local engine = options.engine or e2e.mock({ handler = M.number_answers, owned_by = "vllm" })
   local args = {
     "--feature-gates=SemanticCache=true",
     "--semantic-cache-dir=" .. (options.dir or e2e.directory()).path,

@@ -1,6 +1,7 @@
 -- The admin API and the dashboard, served by the control thread on a port of their own.
 local access = require("perigee.control.admin.access")
 local backends = require("perigee.control.admin.backends")
+local cache = require("perigee.control.admin.cache")
 local dashboard = require("perigee.control.admin.dashboard")
 local draining = require("perigee.control.admin.draining")
 local membership = require("perigee.control.admin.membership")
@@ -37,6 +38,8 @@ local ROUTES = {
   ["/admin/backends/evacuate"] = { POST = draining.evacuate },
   ["/admin/backends/restore"] = { POST = draining.restore },
   ["/admin/replicas"] = { GET = showing(replicas.describe) },
+  ["/admin/cache"] = { GET = cache.show },
+  ["/admin/cache/purge"] = { POST = cache.purge },
   ["/admin/store"] = { GET = store.show },
   ["/admin/store/purge"] = { POST = store.purge },
   ["/admin/traffic"] = { GET = showing(traffic.describe) },
