@@ -78,6 +78,17 @@ describe("the embedder", function()
     assert.equal("semantic", ask(router, SAME))
   end)
 
+  it("is given up when it hangs in the fleet", function()
+    local router = cache.start({ args = { "--set=semantic_cache.embed_timeout=0.2" } })
+    local embedder = e2e.mock({ handler = e2e.stall, models = { cache.EMBEDDER } })
+    router.admin:post("/admin/backends", { url = embedder.url, models = { cache.EMBEDDER } })
+    router:wait_for_log("the exact and the semantic tier are on")
+    fill(router, QUESTION)
+    embedder:next_call():wait_closed()
+    fill(router, SAME)
+    assert.equal(1, #embedder.calls)
+  end)
+
   it("costs one request its timeout when it hangs, and is used again once it is back", function()
     local hangs = true
     local embedder = e2e.mock({
