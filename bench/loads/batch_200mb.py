@@ -16,6 +16,7 @@ MOST_MB = 64
 MOST_SECONDS = 600
 ENDPOINT = "/v1/chat/completions"
 LINE = b'{"custom_id":"request-%05d","method":"POST","url":"%s","body":%s}\n'
+MARK = b"%05d: "
 FORM_START = (
     b'--cut\r\nContent-Disposition: form-data; name="purpose"\r\n\r\nbatch\r\n--cut\r\n'
     b'Content-Disposition: form-data; name="file"; filename="in.jsonl"\r\n\r\n'
@@ -23,12 +24,17 @@ FORM_START = (
 FORM_END = b"\r\n--cut--\r\n"
 
 
+def line(number, bodies):
+    """Each prompt begins in its own way, as the prefix index would otherwise have little to do."""
+    before, key, after = bodies[number % len(bodies)].partition(b'"content":"')
+    return LINE % (number, ENDPOINT.encode(), before + key + MARK % number + after)
+
+
 def upload(port, bodies):
     def form():
         yield FORM_START
         for start in range(0, LINES, 100):
-            numbers = range(start, start + 100)
-            yield b"".join(LINE % (n, ENDPOINT.encode(), bodies[n % len(bodies)]) for n in numbers)
+            yield b"".join(line(number, bodies) for number in range(start, start + 100))
         yield FORM_END
 
     connection = http.client.HTTPConnection("127.0.0.1", port, timeout=MOST_SECONDS)
@@ -110,7 +116,7 @@ LOAD = BatchMemory(
     title="a batch of 50,000 lines and 200 MB, uploaded, run and downloaded",
     target=None,
     make_bodies=lambda: chats(
-        LINE_SIZE - len(LINE % (0, ENDPOINT.encode(), b"")), messages=2, max_tokens=4
+        LINE_SIZE - len(LINE % (0, ENDPOINT.encode(), MARK % 0)), messages=2, max_tokens=4
     ),
     connections=1,
 )
