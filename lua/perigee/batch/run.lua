@@ -85,7 +85,7 @@ function Run:close_input()
 end
 
 ---@param max_size? integer
----@return perigee.Lines # whose only problem is that the file is missing
+---@return perigee.Lines # whose only problem is that the file is lost
 function Run:open_input(max_size)
   local file, offset = self:persist(files.find_held, self.batch.input_file_id), 0
   local function read_once()
@@ -98,8 +98,11 @@ function Run:open_input(max_size)
   end
   return line_reader.new(function()
     local piece = file and self:persist(read_once)
-    offset = offset + #(piece or "")
-    return piece, not piece and "it is missing from the storage directory" or nil
+    if not (file and piece) or piece == "" and offset < file.bytes then
+      return nil, "it is missing from the storage directory, or cut short"
+    end
+    offset = offset + #piece
+    return piece
   end, max_size or MAX_LINE_SIZE)
 end
 

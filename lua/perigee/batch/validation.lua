@@ -47,10 +47,14 @@ local function describe_syntax(line, is_first)
     return "the file is compressed, but " .. ONE_PER_LINE, true
   elseif line:find("^{%z") or line:find("^%z+{") then
     return "this looks like UTF-16 without a byte order mark; save the file as UTF-8", true
+  elseif line:find("}\r+{") then
+    return "the lines end in CR alone; save the file with LF or CRLF", true
+  elseif line:find("^%s*```") or line:find("^%s*#") or line:find("^%s*//") then
+    return "this is a comment or a code fence, but " .. ONE_PER_LINE, false
   elseif is_json then
     return "this is not an object, but " .. ONE_PER_LINE, false
   end
-  return ("this is not valid JSON (%s); %s"):format(cause, ONE_PER_LINE), false
+  return ("%s; %s"):format(cause, ONE_PER_LINE), false
 end
 
 ---@param body string? JSON
@@ -110,9 +114,11 @@ local function check(self, line, number, is_first)
   if code and message then
     return M.error(code, message, "custom_id", number)
   elseif method and (string_of(method) or ""):upper() ~= "POST" then
-    return M.error("invalid_method", "'method' must be POST", "method", number)
+    message = "'method' must be POST, not " .. text.quote(string_of(method) or method)
+    return M.error("invalid_method", message, "method", number)
   elseif url and string_of(url) ~= self.endpoint then
-    message = ("'url' must be the batch's endpoint, %s"):format(self.endpoint)
+    message = ("'url' must be the batch's endpoint, %s, not "):format(self.endpoint)
+      .. text.quote(string_of(url) or url)
     return M.error("mismatched_url", message, "url", number)
   end
   local body_code, body_message, param = check_body(body)
