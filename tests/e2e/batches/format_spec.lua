@@ -12,7 +12,10 @@ describe("a storage directory of format 1", function()
     local router = batches.router({ backends = { engine }, storage = storage })
 
     local half, invalid, done = unpack(router:get("/v1/batches").json.data)
-    assert.same({ { "completed", 2, 1, 1 }, { note = "é" } }, { batches.counts(done), done.metadata })
+    assert.same(
+      { { "completed", 2, 1, 1 }, { note = "é" } },
+      { batches.counts(done), done.metadata }
+    )
     local output, errors = batches.results(router, done)
     assert.equal("héllo good", output.good.response.body.said)
     assert.equal(400, errors.bad.response.status_code)
