@@ -38,9 +38,9 @@ static double unsaved_uses[MAX_UNSAVED_USES]; /* ids */
 static size_t unsaved_count;
 static pg_buf partition_name;
 
-void pg_entries_configure(const char *given, double bytes)
+void pg_entries_configure(const char *path, double bytes)
 {
-    snprintf(directory, sizeof directory, "%s", given ? given : "");
+    snprintf(directory, sizeof directory, "%s", path ? path : "");
     max_bytes = bytes;
 }
 
@@ -81,7 +81,7 @@ static pg_str partition_of(pg_str store, pg_str partition)
 /* Commits, and takes what REMOVE has deleted out of the index and the totals. Returns how many. */
 static double commit_and_forget(void)
 {
-    double count = 0;
+    size_t count = 0;
 
     pg_statements_commit(&db);
     for (pg_sql_item row[3]; pg_statements_row(&db, row, 3); count++) {
@@ -89,7 +89,7 @@ static double commit_and_forget(void)
         pg_usage_add(row[1].text, -1, -row[2].number);
         total_bytes -= row[2].number;
     }
-    return count;
+    return (double)count;
 }
 
 static void save_uses(void)

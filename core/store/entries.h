@@ -21,8 +21,8 @@ typedef struct {
     size_t limit;
 } pg_entries_call;
 
-/* Before the first call, which opens the file. In memory if `directory` is NULL. */
-void pg_entries_configure(const char *directory, double max_bytes);
+/* Before the first call, which opens the file. In memory if `path` is NULL. */
+void pg_entries_configure(const char *path, double bytes);
 
 /* Adds the verb's results to `results`, as packed items. */
 void pg_entries_run(const pg_entries_call *call, pg_buf *results, pg_sql_failure *failure);

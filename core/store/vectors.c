@@ -304,7 +304,7 @@ static void scan(const pg_dot *dot, const group *self, const pg_vector_query *qu
     double query_error = quantise_query(query->vector, codes);
     double query_tail = sqrt(squares_from(query->vector, head));
     const summary *summaries = cell(self, SUMMARIES, 0);
-    pg_vector_match lower_bounds[PG_VECTORS_MAX_LIMIT];
+    pg_vector_match lower_bounds[PG_VECTORS_MAX_LIMIT] = {0};
     ranking certain = {lower_bounds, 0, query->limit, query->threshold};
 
     for (size_t row = 0; row < self->count; row++) {

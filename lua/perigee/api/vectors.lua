@@ -62,7 +62,8 @@ function M.new(given)
   for i = 1, count do
     floats[i - 1] = numbers[i] / largest / length
   end
-  return setmetatable({ [BYTES] = ffi.string(floats, count * 4) }, metatable)
+  local vector = setmetatable({ [BYTES] = ffi.string(floats, count * 4) }, metatable)
+  return vector
 end
 
 -- As in core/store/vectors.c.
