@@ -7,8 +7,14 @@ local trace = require("perigee.core.trace")
 local M = {}
 
 ---@alias perigee.BatchStatus
----| "validating" | "in_progress" | "finalizing" | "cancelling"
----| "completed" | "failed" | "expired" | "cancelled"
+---| "validating"
+---| "in_progress"
+---| "finalizing"
+---| "cancelling"
+---| "completed"
+---| "failed"
+---| "expired"
+---| "cancelled"
 
 -- Each status but the first has a time too, such as `completed_at`.
 ---@class perigee.BatchRecord
@@ -89,7 +95,7 @@ end
 function M.list(owner, before, limit)
   local sql =
     "SELECT * FROM batches WHERE owner = ? AND position < ? ORDER BY position DESC LIMIT ?"
-  return storage.db:query(sql, owner, before or 2 ^ 53, limit)
+  return storage.db:query(sql, owner, before or (2 ^ 53), limit)
 end
 
 -- The batches that have work left. First come those that only have to end, and then each owner's

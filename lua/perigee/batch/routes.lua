@@ -67,7 +67,7 @@ local function create(s)
   if not given then
     return router.refuse(s, 400, assert(code), assert(complaint))
   end
-  local draft = tables.copy(given)
+  local draft = tables.copy(given) --[[@as table]]
   draft.owner, draft.known_models = owner_of(s), known_models()
   draft.identity, draft.caller = s.identity, not s.identity and caller.name(s)
   local file, problem, kind = files.find(given.input_file_id, draft.owner)

@@ -47,9 +47,8 @@ Run.__index = Run
 local is_validating = false
 
 -- Calls `step` until the disk lets it succeed.
----@generic T
----@param step fun(...): T?, string?, string?
----@return T
+---@param step fun(...): any, string?, string?
+---@return any result
 function Run:persist(step, ...)
   local pause = TICK_SECONDS
   while true do

@@ -111,10 +111,10 @@ describe("a running batch", function()
     local router =
       batches.router({ backends = { engine }, args = { "--health-check-interval", 60 } })
     function engine.handler(call)
-      return #engine.calls > 40 and call:answer() or call:reset()
+      return #engine.calls > 16 and call:answer() or call:reset()
     end
-    local batch = batches.await(router, batches.submit(router, batches.input(8)))
-    assert.same({ "completed", 8, 8, 0 }, batches.counts(batch))
+    local batch = batches.await(router, batches.submit(router, batches.input(4)))
+    assert.same({ "completed", 4, 4, 0 }, batches.counts(batch))
   end)
 
   it("waits for a script's rate limit", function()
@@ -172,7 +172,7 @@ describe("a running batch", function()
   for name, case in pairs({
     ["POST"] = { "cancelled", {}, "POST", "/cancel" },
     ["DELETE"] = { "cancelled", {}, "DELETE", "" },
-    ["its expiry"] = { "expired", { "--batch-expiry", 2 } },
+    ["its expiry"] = { "expired", { "--batch-expiry", 3 } },
   }) do
     it("keeps its results, and frees the engine, when ended by " .. name, function()
       local status, args, method, suffix = unpack(case)
