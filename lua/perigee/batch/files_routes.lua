@@ -1,11 +1,10 @@
 -- /v1/files.
 local answer = require("perigee.request.answer")
-local caller = require("perigee.request.caller")
 local files = require("perigee.batch.files")
 local json = require("perigee.core.json")
 local router = require("perigee.request.router")
+local serving = require("perigee.batch.serving")
 local storage = require("perigee.batch.storage")
-local system = require("perigee.core.system")
 local task = require("perigee.core.task")
 local text = require("perigee.util.text")
 local uploads = require("perigee.core.upload")
@@ -19,11 +18,7 @@ local MAX_LISTED = 10000
 local MAX_FILENAME, MAX_PURPOSE = 1024, 64
 local MAX_LIFETIME = 30 * 86400
 
----@param s perigee.State
----@return string
-local function owner_of(s)
-  return s.identity and caller.name(s) or ""
-end
+local fail, owner_of = serving.fail, serving.owner_of
 
 ---@param file perigee.File
 ---@return table
@@ -39,17 +34,6 @@ local function describe(file)
     status = "processed",
     status_details = json.null,
   }
-end
-
----@param s perigee.State
----@param action string
----@param problem string?
----@param kind string?
-local function fail(s, action, problem, kind)
-  local message = ("Cannot %s: %s."):format(action, problem)
-  system.log("error", "--file-storage-path: " .. message)
-  local is_full = kind == "full"
-  router.refuse(s, is_full and 507 or 500, is_full and "disk_full" or "storage_error", message)
 end
 
 ---@param s perigee.State

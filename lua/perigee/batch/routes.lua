@@ -9,7 +9,7 @@ local parameters = require("perigee.batch.parameters")
 local records = require("perigee.batch.records")
 local router = require("perigee.request.router")
 local runner = require("perigee.batch.runner")
-local system = require("perigee.core.system")
+local serving = require("perigee.batch.serving")
 local tables = require("perigee.util.tables")
 local url = require("perigee.util.url")
 
@@ -18,22 +18,7 @@ local M = {}
 local PATH = "/v1/batches"
 local DEFAULT_LISTED, MAX_LISTED = 20, 100
 
----@param s perigee.State
----@return string
-local function owner_of(s)
-  return s.identity and caller.name(s) or ""
-end
-
----@param s perigee.State
----@param action string
----@param problem string?
----@param kind string?
-local function fail(s, action, problem, kind)
-  local message = ("Cannot %s: %s."):format(action, problem)
-  system.log("error", "--file-storage-path: " .. message)
-  local is_full = kind == "full"
-  router.refuse(s, is_full and 507 or 500, is_full and "disk_full" or "storage_error", message)
-end
+local fail, owner_of = serving.fail, serving.owner_of
 
 ---@param s perigee.State
 ---@param batch perigee.BatchRecord
