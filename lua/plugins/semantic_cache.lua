@@ -10,6 +10,7 @@ local metrics = require("semantic_cache.metrics")
 local perigee = require("perigee")
 local replay = require("semantic_cache.replay")
 
+local CHAT = "/v1/chat/completions"
 local MIB = 2 ^ 20
 
 ---@type perigee.Script
@@ -37,7 +38,8 @@ return {
   end,
 
   before_route = function(req, opts)
-    if req.path ~= "/v1/chat/completions" or req.method ~= "POST" then
+    -- A hit skips on_response and on_chunk, so it is in no form for another route's client.
+    if req.path ~= CHAT or req.entry_path ~= CHAT or req.method ~= "POST" then
       return
     end
     local wishes, mistake = controls.take(req)

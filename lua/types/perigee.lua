@@ -310,6 +310,7 @@ function JsonDocument:insert(place, value) end
 ---@field model string may be set, which edits the body and changes the pool
 ---@field stream boolean
 ---@field role perigee.Role of the leg that is being routed
+---@field pinned? string the URL of the backend that `pin` or `?id=` has bound it to
 ---@field split? boolean set it to force or forbid separate prefill and decode stages
 ---@field attempt integer 1, and one more for each backend that has failed the request
 ---@field priority number the higher leaves the router's queue first; 0 by default; may be set
@@ -541,6 +542,7 @@ function Progress:finish(reason, usage) end
 ---@field timings perigee.Timings
 ---@field notes table<string, string|number|boolean>
 ---@field backend_notes table<string, table<string, string|number|boolean>> by URL
+---@field scripted? boolean a script wrote some of the answer, by `respond`, `emit` or `finish`
 ---@field body? string after `req:capture`, unless it was too large
 
 ---@class perigee.Lead

@@ -44,9 +44,9 @@ local function before_route(s)
     if not s.answered then
       hooks.on_request(s, script, "before_route")
     end
-  end
-  if not s.answered then
-    settle_policy(s)
+    if not s.answered then
+      settle_policy(s)
+    end
   end
 end
 

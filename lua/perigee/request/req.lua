@@ -124,6 +124,7 @@ end
 function methods.emit(req, event)
   local s = state_of(req)
   arguments.check("an event", event, "table|string")
+  s.is_scripted = true
   answer.emit(s, type(event) == "string" and event or json.encode(event))
 end
 
@@ -152,6 +153,7 @@ function methods.respond(req, status, body, headers)
       headers["content-type"] = "text/plain; charset=utf-8"
     end
   end
+  s.is_scripted = true
   answer.send(s, status, body or "", headers)
   s.outcome = "responded"
 end
@@ -179,6 +181,10 @@ end
 
 function getters.remote_addr(s)
   return s.host.request.remote_addr(s)
+end
+
+function getters.pinned(s)
+  return s.pinned
 end
 
 function getters.split(s)

@@ -64,6 +64,7 @@ function M.of(s)
       total = ended - arrived,
     },
     body = s.is_captured and host.exchange.copy(s) or nil,
+    scripted = s.is_scripted,
     notes = notes,
     backend_notes = backend_notes,
   }

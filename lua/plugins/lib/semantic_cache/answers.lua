@@ -42,7 +42,7 @@ end
 function M.read(result, is_stream, choices)
   -- Some clients hang up as soon as they have read [DONE].
   local has_ended = result.outcome == "ok" or result.outcome == "client_left"
-  if not (has_ended and result.status == 200 and result.body) then
+  if result.scripted or not (has_ended and result.status == 200 and result.body) then
     return nil
   end
   local answer = (is_stream and stream.join or json.decode)(result.body)

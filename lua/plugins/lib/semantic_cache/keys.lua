@@ -99,6 +99,7 @@ end
 ---@return string? digest
 local function digest_settings(req, body, partition)
   local pieces, names = { partition, req.path, req.query or "" }, sorted_keys(body)
+  pieces[#pieces + 1] = req.pinned -- no name can pass for it, since members come in pairs
   if #names > MAX_MEMBERS then
     return nil
   end

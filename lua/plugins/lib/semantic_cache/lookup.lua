@@ -20,12 +20,19 @@ local text_of = require("semantic_cache.text")
 ---@field threshold number
 ---@field keys semantic_cache.Keys
 ---@field body_hash integer
+---@field destination string
 ---@field lead? perigee.Lead
 ---@field text? string
 ---@field vector? perigee.Vector
 ---@field partition? string where the vector belongs
 local Lookup = {}
 Lookup.__index = Lookup
+
+---@param req perigee.Request
+---@return string
+local function destination_of(req)
+  return table.concat({ req.path, req.query or "", req.pinned or "" }, "\n")
+end
 
 ---@param req perigee.Request
 ---@param threshold number
@@ -41,7 +48,7 @@ function Lookup.new(req, threshold, opts)
     return nil
   end
   local lookup = { req = req, opts = opts, threshold = threshold, keys = found }
-  lookup.body_hash = perigee.hash(body)
+  lookup.body_hash, lookup.destination = perigee.hash(body), destination_of(req)
   return setmetatable(lookup, Lookup)
 end
 
@@ -118,13 +125,25 @@ function Lookup:find()
   return self:find_same() or self:find_similar()
 end
 
+-- A script may have turned elsewhere since the lookup, as one does to spill over. Such an answer,
+-- like that of a spare with another model, must not outlast the trouble that caused it.
+---@param backend? perigee.Backend the one that answered
+---@return boolean
+function Lookup:is_as_keyed(backend)
+  local req = self.req
+  return backend ~= nil
+    and backend.model == req.model
+    and not (backend.fallback_only and backend.upstream_model)
+    and destination_of(req) == self.destination
+    and perigee.hash(req:body()) == self.body_hash
+end
+
 -- After a miss. Waits.
 ---@param result perigee.Result
 function Lookup:conclude(result)
   local req, ttl = self.req, self.opts.ttl
-  -- A script may have turned to another model since, as one does to spill over.
-  local is_as_keyed = perigee.hash(req:body()) == self.body_hash
-  local answer = is_as_keyed and answers.read(result, req.stream, self.keys.choices)
+  local answer = self:is_as_keyed(result.backend)
+    and answers.read(result, req.stream, self.keys.choices)
   if answer then
     local value = entries.encode(answer, self.text)
     entries.put(self.keys.exact, value, {
