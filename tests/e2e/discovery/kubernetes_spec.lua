@@ -278,6 +278,7 @@ describe("Kubernetes discovery", function()
       )
     end)
     assert.equal("Hello from a", answer_of(router))
+    router:wait_for_log("a planted fault")
     router:kill()
     local faults
     router.stderr, faults = router.stderr:gsub("internal error: [^\n]*a planted fault", "")
