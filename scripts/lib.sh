@@ -82,7 +82,7 @@ as_root() {
 install_without_services() (
   local policy=/usr/sbin/policy-rc.d package servers=()
   for package in "$@"; do
-    case $package in nginx | haproxy | prometheus) servers+=("$package") ;; esac
+    case $package in nginx | haproxy | prometheus | redis-server) servers+=("$package") ;; esac
   done
   if ((${#servers[@]})) && [[ ! -e $policy ]]; then
     trap 'as_root rm -f /usr/sbin/policy-rc.d' EXIT
