@@ -124,7 +124,7 @@ local function reason_to_wait(batch, s, status, problem)
   end
 end
 
--- The models that have a healthy backend.
+-- The models that healthy backends can serve.
 ---@return table<string, true>
 local function served_models()
   local served = {}

@@ -18,7 +18,7 @@ local MAX_LISTED = 10000
 local MAX_FILENAME, MAX_PURPOSE = 1024, 64
 local MAX_LIFETIME = 30 * 86400
 
-local fail, owner_of = serving.fail, serving.owner_of
+local count_up_to, fail, owner_of = serving.count_up_to, serving.fail, serving.owner_of
 
 ---@param file perigee.File
 ---@return table
@@ -54,14 +54,6 @@ local function find(s, id)
     refuse_unknown(s, id)
   end
   return file
-end
-
----@param spelled string?
----@param max integer
----@return integer?
-local function count_up_to(spelled, max)
-  local number = tonumber(spelled and spelled:match("^%d+$") or "")
-  return number and number >= 1 and number <= max and number or nil
 end
 
 ---@param s perigee.State
@@ -149,18 +141,7 @@ local function list(s)
   if not found then
     return fail(s, "list the files", problem, kind)
   end
-  local data = json.array()
-  for i = 1, math.min(#found, assert(limit)) do
-    data[i] = describe(found[i])
-  end
-  local page = {
-    object = "list",
-    data = data,
-    first_id = data[1] and data[1].id or json.null,
-    last_id = data[1] and data[#data].id or json.null,
-    has_more = #found > limit,
-  }
-  answer.send(s, 200, json.encode(page))
+  serving.send_page(s, found, assert(limit), describe)
 end
 
 ---@param s perigee.State

@@ -18,6 +18,7 @@ local MEMORY_SECONDS = 0.5
 local POLL_SECONDS = 0.02
 local MAX_RUNNING = 1024
 local MAX_RUNNING_BYTES = 16 * 2 ^ 20
+local NONE = {}
 
 ---@class perigee.PacedLine
 ---@field model? string
@@ -43,14 +44,21 @@ local peaks, earlier_peaks = {}, {}
 local period_end = 0
 
 ---@param pool perigee.Pool
----@return boolean # whether it has a healthy backend
-function M.is_served(pool)
-  for _, member in ipairs(pool.members) do
+---@param role string
+---@return boolean
+local function has_healthy(pool, role)
+  for _, member in ipairs(pool.by_role[role] or NONE) do
     if health.takes_requests(member.load[2]) then
       return true
     end
   end
   return false
+end
+
+---@param pool perigee.Pool
+---@return boolean # whether it has a healthy backend for each stage of a request
+function M.is_served(pool)
+  return has_healthy(pool, "both") or has_healthy(pool, "prefill") and has_healthy(pool, "decode")
 end
 
 ---@param model? string
@@ -62,14 +70,15 @@ local function pool_name(model)
   return pool and M.is_served(pool) and pool.model or ""
 end
 
--- The backends that take requests, by URL. Those for fallback count only if there is no other.
+-- The backends that take requests, by URL, but for encoders, which a request only passes through.
+-- Those for fallback count only if there is no other.
 ---@param name string
 ---@return table<string, perigee.Member>
 local function backends_of(name)
   local usual, spare = {}, {}
   for _, model in ipairs(name == "" and fleet.current.models or { name }) do
     for _, member in ipairs(fleet.current.pools[model].members) do
-      if health.takes_requests(member.load[2]) then
+      if member.role ~= "encode" and health.takes_requests(member.load[2]) then
         (member.fallback_only and spare or usual)[member.url] = member
       end
     end
@@ -77,23 +86,37 @@ local function backends_of(name)
   return next(usual) and usual or spare
 end
 
+-- Where a line is at work. Until its hand-off is over, that is at both ends of it.
+---@param s? perigee.State
+---@return perigee.Member?
+---@return perigee.Member?
+local function members_of(s)
+  local pair = s and s.pair
+  if s and pair and not (pair.decode_leg and pair.decode_leg == s.leg) then
+    return pair.prefill, pair.decode
+  end
+  return s and s.member
+end
+
 ---@param name string
 ---@param backends table<string, perigee.Member>
----@return integer placed lines on these backends
----@return integer unplaced lines that may yet come to them, or have gone elsewhere in their stead
+---@return integer lines that are on these backends, may yet come, or have gone elsewhere instead
+---@return integer legs of theirs on these backends
 local function count_lines(name, backends)
-  local placed, unplaced = 0, 0
+  local function count(member)
+    return member and backends[member.url] and 1 or 0
+  end
+  local lines, legs = 0, 0
   for contender in pairs(contenders) do
     for line in pairs(contender.running) do
-      local member = line.state and line.state.member
-      if member and backends[member.url] then
-        placed = placed + 1
-      elseif name == "" or pool_name(line.model) == name then
-        unplaced = unplaced + 1
+      local first, second = members_of(line.state)
+      local here = count(first) + count(second)
+      if here > 0 or name == "" or pool_name(line.model) == name then
+        lines, legs = lines + 1, legs + here
       end
     end
   end
-  return placed, unplaced
+  return lines, legs
 end
 
 -- How many more lines the pool can take now.
@@ -101,17 +124,19 @@ end
 ---@param concurrency integer
 ---@return integer
 local function room_in(name, concurrency)
-  local backends, places, inflight = backends_of(name), 0, 0
+  local backends, by_role, inflight = backends_of(name), { both = 0, prefill = 0, decode = 0 }, 0
   for _, member in pairs(backends) do
     local share = math.max(math.floor((member.capacity or math.huge) * SHARE_OF_CAPACITY), 1)
-    places = places + math.min(share, concurrency)
+    by_role[member.role] = by_role[member.role] + math.min(share, concurrency)
     inflight = inflight + member.load[0] + member.load[1]
   end
-  local placed, unplaced = count_lines(name, backends)
-  peaks[name] = math.max(peaks[name] or 0, inflight - placed)
+  -- A line that is split needs a place at each stage, so the narrower one decides.
+  local places = by_role.both + math.min(by_role.prefill, by_role.decode)
+  local lines, legs = count_lines(name, backends)
+  peaks[name] = math.max(peaks[name] or 0, inflight - legs)
   local live = math.max(peaks[name], earlier_peaks[name] or 0)
   -- With no backend one line goes all the same: a script may answer it, or wake an engine.
-  return math.max(places, 1) - live * PLACES_PER_LIVE_REQUEST - placed - unplaced
+  return math.max(places, 1) - live * PLACES_PER_LIVE_REQUEST - lines
 end
 
 ---@param a perigee.Contender

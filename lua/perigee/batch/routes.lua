@@ -18,7 +18,7 @@ local M = {}
 local PATH = "/v1/batches"
 local DEFAULT_LISTED, MAX_LISTED = 20, 100
 
-local fail, owner_of = serving.fail, serving.owner_of
+local count_up_to, fail, owner_of = serving.count_up_to, serving.fail, serving.owner_of
 
 ---@param s perigee.State
 ---@param batch perigee.BatchRecord
@@ -75,8 +75,8 @@ end
 local function list(s)
   local spelled, after =
     url.parameter(s.query, "limit") or "", url.parameter(s.query, "after") or ""
-  local limit = spelled == "" and DEFAULT_LISTED or tonumber(spelled:match("^%d+$") or "")
-  if not limit or limit < 1 or limit > MAX_LISTED then
+  local limit = spelled == "" and DEFAULT_LISTED or count_up_to(spelled, MAX_LISTED)
+  if not limit then
     local complaint = ("'limit' must be from 1 to %d."):format(MAX_LISTED)
     return router.refuse(s, 400, "invalid_parameter", complaint)
   end
@@ -88,18 +88,7 @@ local function list(s)
   if not found then
     return fail(s, "list the batches", problem, kind)
   end
-  local data = json.array()
-  for i = 1, math.min(#found, limit) do
-    data[i] = object.describe(found[i])
-  end
-  local page = {
-    object = "list",
-    data = data,
-    first_id = data[1] and data[1].id or json.null,
-    last_id = data[1] and data[#data].id or json.null,
-    has_more = #found > limit,
-  }
-  answer.send(s, 200, json.encode(page))
+  serving.send_page(s, found, limit, object.describe)
 end
 
 ---@param s perigee.State

@@ -25,6 +25,8 @@ local MAX_READY, MAX_READY_BYTES = 128, 512 * 1024
 local MAX_DEFERRED = 16
 local TICK_SECONDS = 0.1
 local LONGEST_STORAGE_PAUSE = 5
+-- Of a batch that is to end. Any other waits for its input as long as it takes.
+local MAX_FAILED_READS = 4
 
 ---@class perigee.BatchRun: perigee.Contender
 ---@field batch perigee.BatchRecord
@@ -43,8 +45,10 @@ local LONGEST_STORAGE_PAUSE = 5
 local Run = {}
 Run.__index = Run
 
--- One file at a time is validated, since that holds all its ids in memory.
-local is_validating = false
+-- One file at a time is validated, since that holds all its ids in memory. One that waits for
+-- the disk gives up its turn.
+---@type perigee.BatchRun?
+local validating
 
 -- Calls `step` until the disk lets it succeed.
 ---@param step fun(...): any, string?, string?
@@ -83,22 +87,33 @@ function Run:close_input()
   end
 end
 
+---@return boolean
+function Run:is_to_end()
+  return self.is_ending or system.wall_time() >= self.batch.expires_at
+end
+
 ---@param max_size? integer
 ---@return perigee.Lines # whose only problem is that the file is lost
 function Run:open_input(max_size)
   local file, offset = self:persist(files.find_held, self.batch.input_file_id), 0
+  local failures, cause = 0, "it is missing from the storage directory, or cut short"
   local function read_once()
     self.reader = self.reader or files.open(file)
     local piece, problem, kind = self.reader:read(offset, PIECE_SIZE)
+    failures = piece and 0 or failures + 1
     if not piece then
       self:close_input()
+    end
+    if problem and failures >= MAX_FAILED_READS and self:is_to_end() then
+      cause = problem
+      return nil
     end
     return piece, kind ~= "missing" and problem or nil, kind
   end
   return line_reader.new(function()
     local piece = file and self:persist(read_once)
     if not (file and piece) or piece == "" and offset < file.bytes then
-      return nil, "it is missing from the storage directory, or cut short"
+      return nil, cause
     end
     offset = offset + #piece
     return piece
@@ -106,17 +121,16 @@ function Run:open_input(max_size)
 end
 
 function Run:validate()
-  while is_validating and not self.is_ending do
+  while validating and not validating.is_paused and not self.is_ending do
     self.changed:wait(TICK_SECONDS / 10)
   end
-  local has_turn = not is_validating
-  is_validating = true
+  validating = self.is_ending and validating or self
   local rules = { endpoint = self.batch.endpoint, max_lines = self.settings.batch_max_lines }
   rules.max_size = math.min(MAX_LINE_SIZE, self.settings.max_body_size)
   local verdict, problem = validation.run(self:open_input(rules.max_size), rules, function()
     return self.is_ending == true
   end)
-  is_validating = is_validating and not has_turn
+  validating = validating ~= self and validating or nil
   -- After a cancel none of these changes anything.
   if not verdict then
     self:move_to("failed", { errors = output.unreadable_input(assert(problem)) })
@@ -226,7 +240,7 @@ function Run:execute()
   local saved, lines, has_more = self:find_saved(), self:open_input(), true
   pacer.join(self, self.settings.batch_concurrency)
   while true do
-    self.is_ending = self.is_ending or system.wall_time() >= self.batch.expires_at
+    self.is_ending = self:is_to_end()
     if self.is_ending then
       self:abort_lines()
     elseif has_more then

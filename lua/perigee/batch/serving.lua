@@ -1,5 +1,7 @@
 -- What the routes of files and of batches have in common.
+local answer = require("perigee.request.answer")
 local caller = require("perigee.request.caller")
+local json = require("perigee.core.json")
 local router = require("perigee.request.router")
 local system = require("perigee.core.system")
 
@@ -21,6 +23,34 @@ function M.fail(s, action, problem, kind)
   system.log("error", "--file-storage-path: " .. message)
   local is_full = kind == "full"
   router.refuse(s, is_full and 507 or 500, is_full and "disk_full" or "storage_error", message)
+end
+
+---@param spelled string?
+---@param max integer
+---@return integer?
+function M.count_up_to(spelled, max)
+  local number = tonumber(spelled and spelled:match("^%d+$") or "")
+  return number and number >= 1 and number <= max and number or nil
+end
+
+---@generic T
+---@param s perigee.State
+---@param found T[] one more than `limit`, if there is a further page
+---@param limit integer
+---@param describe fun(record: T): table
+function M.send_page(s, found, limit, describe)
+  local data = json.array()
+  for i = 1, math.min(#found, limit) do
+    data[i] = describe(found[i])
+  end
+  local page = {
+    object = "list",
+    data = data,
+    first_id = data[1] and data[1].id or json.null,
+    last_id = data[1] and data[#data].id or json.null,
+    has_more = #found > limit,
+  }
+  answer.send(s, 200, json.encode(page))
 end
 
 return M

@@ -68,7 +68,7 @@ local function check_body(body)
   local is_object, stream = json.pick(body, "stream")
   if not is_object then
     return "invalid_body", "'body' must be an object", "body"
-  elseif stream == "true" then
+  elseif stream and stream ~= "false" and stream ~= "null" then -- engines take 1 or "yes" for true
     return "streaming_unsupported", "a batch cannot stream; remove 'stream'", "body.stream"
   end
 end

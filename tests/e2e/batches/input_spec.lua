@@ -80,6 +80,7 @@ describe("a batch's input file", function()
     ["another method"] = { good .. line("a"):gsub("POST", "GET"), 3, "POST" },
     ["another URL"] = { good .. line("a"):gsub("chat/", ""), 3, batches.ENDPOINT },
     ["a stream"] = { good .. line("a", ',"stream": true'), 3, "cannot stream" },
+    ["a stream in other words"] = { good .. line("a", ',"stream":1'), 3, "cannot stream" },
     ["a long line"] = { good .. ("x"):rep(500000) .. "\n" .. line("a"), 3, "409600 bytes" },
     ["too many lines"] = { batches.input(202), 201, "--batch-max-lines" },
     ["only blank lines"] = { "\n\n", e2e.null, "no requests" },

@@ -28,6 +28,11 @@ local function lines_running(router)
   return samples.scrape(router):sum("perigee_batch_lines_running")
 end
 
+local function only_content(storage)
+  local contents = assert(uv.fs_scandir(storage:file("perigee/files")))
+  return storage:file("perigee/files/" .. uv.fs_scandir_next(contents))
+end
+
 local function stalling(args, more)
   local engine, options = e2e.mock({ handler = e2e.stall }), more or {}
   options.backends, options.args = { engine }, args
@@ -210,6 +215,56 @@ describe("a running batch", function()
     local batch = batches.await(router, id)
     assert.same({ "failed", 3, 1, 0 }, batches.counts(batch))
     assert.equal("input_file_unreadable", batch.errors.data[1].code)
+    assert.is_table(batches.results(router, batch).r1)
+  end)
+
+  it("reads on in an input that is deleted, whose room is freed at the end", function()
+    local engine, router, storage = stalling({ "--batch-concurrency", 1 })
+    -- More than is read ahead.
+    local file = batches.upload(router, batches.input(8, "r", (',"x":"%s"'):format(("x"):rep(2e5))))
+    local content = only_content(storage)
+    local id = batches.create(router, file)
+    local first = engine:next_call()
+    assert.equal(200, router:request("DELETE", "/v1/files/" .. file).status)
+    assert.equal(404, router:get("/v1/files/" .. file .. "/content").status)
+    local again = { input_file_id = file, endpoint = batches.ENDPOINT }
+    assert.equal(404, router:post("/v1/batches", again).status)
+    assert.is_table(uv.fs_stat(content))
+
+    engine.handler = first.answer
+    first:answer()
+    assert.same({ "completed", 8, 8, 0 }, batches.counts(batches.await(router, id)))
+    e2e.wait("the input to be removed", function()
+      return not uv.fs_stat(content)
+    end)
+  end)
+
+  it("holds up no other, and can be cancelled, while its input gives errors", function()
+    local router, storage = batches.router({ backends = { e2e.mock() } })
+    local file = batches.upload(router, batches.input(3))
+    local content = only_content(storage)
+    assert(uv.fs_unlink(content) and uv.fs_mkdir(content, tonumber("700", 8)))
+    local stuck = batches.create(router, file)
+    batches.await(router, stuck, waiting_for("storage_error"))
+
+    local other = batches.await(router, batches.submit(router, batches.input(2)))
+    assert.same({ "completed", 2, 2, 0 }, batches.counts(other))
+    router:request("DELETE", "/v1/batches/" .. stuck)
+    assert.equal("cancelled", batches.await(router, stuck).status)
+  end)
+
+  it("expires into a failure, with its results, if its input goes on giving errors", function()
+    local engine, router, storage = stalling({ "--batch-concurrency", 1, "--batch-expiry", 3 })
+    local id = batches.submit(router, batches.input(3))
+    engine:next_call():answer()
+    batches.await(router, id, has_completed(1))
+    router:close()
+    local content = only_content(storage)
+    assert(uv.fs_unlink(content) and uv.fs_mkdir(content, tonumber("700", 8)))
+    router = batches.router({ backends = { engine }, storage = storage })
+    local batch = batches.await(router, id)
+    assert.same({ "failed", 3, 1, 0 }, batches.counts(batch))
+    assert.matches("Is a directory", batch.errors.data[1].message)
     assert.is_table(batches.results(router, batch).r1)
   end)
 

@@ -3,6 +3,10 @@
 ---@param req perigee.Request
 ---@return boolean
 return function(req)
+  -- A batch's lines differ in a word on purpose, or are equal in order to draw several samples.
+  if req.batch then
+    return false
+  end
   local directives = (req:header("cache-control") or ""):lower()
   if directives:find("no-store", 1, true) or directives:find("no-cache", 1, true) then
     return false
