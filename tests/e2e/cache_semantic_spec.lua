@@ -7,6 +7,17 @@ local QUESTION = "What is the capital of France?"
 local PARAPHRASE = "What is roughly the capital of France?"
 local SAME = "what is the capital of France"
 
+local function start_with_fleet_embedder(dir)
+  local args = { "--set=semantic_cache.embed_timeout=9" }
+  local router, engine = cache.start({ dir = dir, args = args })
+  router:wait_for_log("only the exact tier is on")
+  local embedder = e2e.mock({ handler = cache.embed, models = { cache.EMBEDDER } })
+  local backend = { url = embedder.url, models = { cache.EMBEDDER } }
+  assert.is_true(router.admin:post("/admin/backends", backend).status < 300)
+  router:wait_for_log("the exact and the semantic tier are on")
+  return router, engine
+end
+
 describe("the semantic tier", function()
   local router, embedder
   setup(function()
@@ -68,12 +79,7 @@ end)
 
 describe("the embedder", function()
   it("may join the fleet later", function()
-    local router = cache.start({ args = { "--set=semantic_cache.embed_timeout=9" } })
-    router:wait_for_log("only the exact tier is on")
-    local embedder = e2e.mock({ handler = cache.embed, models = { cache.EMBEDDER } })
-    local backend = { url = embedder.url, models = { cache.EMBEDDER } }
-    assert.is_true(router.admin:post("/admin/backends", backend).status < 300)
-    router:wait_for_log("the exact and the semantic tier are on")
+    local router = start_with_fleet_embedder()
     fill(router, QUESTION)
     assert.equal("semantic", ask(router, SAME))
   end)
@@ -173,6 +179,22 @@ describe("the semantic tier's hooks", function()
 end)
 
 describe("after a restart", function()
+  -- The file is as format 1 wrote it. Never write it again: users have such files.
+  it("both tiers answer from a file of format 1", function()
+    local file = assert(io.open("tests/fixtures/store/semantic-cache-format-1.db", "rb"))
+    local dir = e2e.directory({ ["store.db"] = file:read("*a") })
+    file:close()
+    local router, engine = start_with_fleet_embedder(dir)
+    local headers = { authorization = "Bearer fixture" }
+    for text, expected in pairs({ [QUESTION] = "exact", [SAME] = "semantic" }) do
+      local tier, hit = cache.tier(router:chat(cache.asking(text, { temperature = 0.5 }), headers))
+      assert.same({ expected, "Answer 1" }, { tier, hit.json.choices[1].message.content })
+      assert.equal("stop", hit.json.choices[1].finish_reason)
+    end
+    assert.equal(0, #engine.calls)
+    assert.same({ purged = 1 }, router.admin:post("/admin/cache/purge?model=m", "").json)
+  end)
+
   it("both tiers answer, but no vector of another embedder does", function()
     local dir, embedder = e2e.directory(), e2e.mock({ handler = cache.embed })
     local router = cache.start({ dir = dir, embedder = embedder })

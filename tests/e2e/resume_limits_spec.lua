@@ -191,6 +191,16 @@ describe("the recompute plugin", function()
     fleet:refuses("my_ways", chat(LONG), RESET)
   end)
 
+  it("gives such a part more time than a script has", function()
+    local ways = [[return { refusal = function()
+      local began = os.clock()
+      repeat until os.clock() - began > 0.2
+      return "my_ways"
+    end }]]
+    local fleet = fleets.start(VLLMS, { scripts = { ["lib/recompute/ways.lua"] = ways } })
+    fleet:refuses("my_ways", chat(LONG), RESET)
+  end)
+
   it("comes after a user's on_interrupt, which can read the ledger and finish", function()
     local script = scripted.source([[return { on_interrupt = function(_, progress)
       perigee.log("progress", { progress.reason, progress.text, progress.output_ids })

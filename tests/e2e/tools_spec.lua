@@ -70,6 +70,21 @@ describe("perigee check", function()
     assert.equal(9, select(2, done.stdout:gsub("ok    ", "")))
   end)
 
+  it("tries the files that replace parts of a bundled plugin", function()
+    local hook, gate = "lib/semantic_cache/partition.lua", "--feature-gates=SemanticCache=true"
+    local dir = e2e.directory({ [hook] = 'return function() return "all" end' }).path
+    local done = e2e.run({ "check", dir, gate })
+    assert.same({ 0, "" }, { done.status, done.stderr })
+    assert.equal("ok    lib/semantic_cache/ (parts of a bundled plugin)\n", done.stdout)
+    assert.matches(
+      "^skip [^\n]* without %-%-feature%-gates [^\n]*\n$",
+      e2e.run({ "check", dir }).stdout
+    )
+    assert_fails("partition.lua:1:", { [hook] = "return function(req) return req.tema end" }, gate)
+    local ways = 'return { refusal = function() return "never" end }'
+    assert.equal(0, (check({ ["lib/recompute/ways.lua"] = ways })))
+  end)
+
   it("names the line of a syntax error", function()
     assert_fails("p.lua:2:", { ["p.lua"] = "return {\n  route = = 1 }" })
   end)

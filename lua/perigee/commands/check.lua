@@ -23,6 +23,11 @@ no script failed, and otherwise with 1.
 Give it the router's --set, --routing-logic and other options. With --config or --static-backends,
 the fake backends have the models and labels of yours.]]
 
+local OPTIONAL_PLUGINS = {
+  { name = "recompute", when = "with --no-recompute" },
+  { name = "semantic_cache", when = "without --feature-gates SemanticCache=true" },
+}
+
 local PARTS = {
   { type = "text", text = "What is in this picture?" },
   { type = "image_url", image_url = { url = "data:image/png;base64,AAAA" } },
@@ -192,16 +197,27 @@ local function check(directory, settings)
 
   local checked, all_ok = 0, true
   for _, script in ipairs(rig.version:ordered()) do
-    if not script.bundled then
+    local has_parts = script.bundled
+      and not script.is_policy
+      and rig.version:has_part_of(script.name)
+    if has_parts or not script.bundled then
       local fault = script.missing or exercise(rig, script)
       if fault then
         io.stderr:write("FAIL  ", fault, "\n")
+      elseif has_parts then
+        io.stdout:write(("ok    lib/%s/ (parts of a bundled plugin)\n"):format(script.name))
       else
         io.stdout:write(
           ("ok    %s (%s)\n"):format(script.file, script.is_policy and "policy" or "plugin")
         )
       end
       checked, all_ok = checked + 1, all_ok and not fault
+    end
+  end
+  for _, plugin in ipairs(OPTIONAL_PLUGINS) do
+    if rig.version:has_part_of(plugin.name) and not rig.version.scripts[plugin.name] then
+      io.stdout:write(("skip  lib/%s/ is not used %s\n"):format(plugin.name, plugin.when))
+      checked = checked + 1
     end
   end
   if checked == 0 then

@@ -7,11 +7,11 @@ local redis = require("perigee.options.redis")
 local split = require("perigee.options.split")
 local url = require("perigee.util.url")
 
--- `unavailable` marks an option whose feature does not exist yet. Giving the option then "fails"
--- or is "ignored"; a list names the choices that fail. Delete the field to switch it on.
+-- `unavailable` marks an option of production-stack's that does nothing here. Giving it then
+-- "fails" or is "ignored".
 ---@class perigee.RouterOption: perigee.Option
----@field unavailable? "fails"|"ignored"|string[]
----@field instead? string why an unavailable option never applies here, and what to use
+---@field unavailable? "fails"|"ignored"
+---@field instead? string every unavailable option says why, and what to use
 ---@field also_variable? string is read before the option's PERIGEE_* variable
 ---@field check? fun(settings: perigee.Settings): string? returns what is wrong with a given value
 

@@ -162,13 +162,12 @@ local function line_of(source, key)
   return at and ":" .. select(2, source:sub(1, at):gsub("\n", "")) + 1 or ""
 end
 
--- Whether a file of the user's replaces a part of that bundled script, and so needs the budget.
----@param version perigee.Version
+-- Whether a file of the user's replaces a part of that bundled plugin.
 ---@param name string
 ---@return boolean
-local function has_users_part(version, name)
+function Version:has_part_of(name)
   local folder = "lib/" .. name .. "/"
-  for file in pairs(version.files) do
+  for file in pairs(self.files) do
     if file:sub(1, #folder) == folder then
       return true
     end
@@ -186,7 +185,8 @@ local function load_script(version, name, file, source, bundled)
   if name:find("%c") then
     return text.quote(file) .. ": a script's name cannot have a control character"
   end
-  local is_users = not bundled or has_users_part(version, name)
+  -- The cache calls the user's hooks. A part of `recompute` is promised all the time that it needs.
+  local is_users = not bundled or name == "semantic_cache" and version:has_part_of(name)
   local contained = is_users and not version.settings.script_trusted
   local script =
     { name = name, file = file, version = version, bundled = bundled, contained = contained }
