@@ -25,8 +25,8 @@ bool pg_flight_join(pg_flyer *flyer, pg_str key, void (*on_news)(pg_mail *));
 /* Once it has landed, `value` is the leader's, or absent, and lasts until it leaves. */
 pg_flight_state pg_flight_poll(pg_flyer *flyer, pg_str *value);
 
-/* If it leads: gives all that wait the value, which may be absent, and is out. */
-void pg_flight_finish(pg_flyer *flyer, pg_str value);
+/* If it leads: gives all that wait `text`, which may be absent, and is out. */
+void pg_flight_finish(pg_flyer *flyer, pg_str text);
 
 /* In any state. It is out afterwards, and may be freed. */
 void pg_flight_leave(pg_flyer *flyer);

@@ -178,7 +178,10 @@ static void run_next(pg_sql *sql, pg_str *packed, pg_buf *results, pg_sql_failur
     sqlite3_stmt *statement = NULL;
     pg_sql_item item;
 
-    pg_sql_unpack(packed, &item);
+    if (!pg_sql_unpack(packed, &item)) {
+        fail(failure, "error", "a statement is cut short");
+        return;
+    }
     int code = prepare(sql, item.text, &statement), position = 0;
     for (pg_str rest = *packed;
          code == SQLITE_OK && pg_sql_unpack(&rest, &item) && item.kind != PG_SQL_STATEMENT;
