@@ -216,6 +216,20 @@ static bool has_several(pg_str statements)
     return count > 1;
 }
 
+/* A commit whose fsync has failed is whole in the log, and the next start would take it for real.
+ * The next write takes its place there, even if that fails in the same way. */
+static void overwrite_failed_commit(pg_sql *sql)
+{
+    sqlite3_stmt *read = NULL;
+    char write[48] = "";
+
+    sqlite3_prepare_v2(sql->db, "PRAGMA user_version", -1, &read, NULL);
+    if (read && sqlite3_step(read) == SQLITE_ROW)
+        snprintf(write, sizeof write, "PRAGMA user_version = %d", sqlite3_column_int(read, 0));
+    sqlite3_finalize(read);
+    sqlite3_exec(sql->db, write, NULL, NULL, NULL);
+}
+
 void pg_sql_run(pg_sql *sql, pg_str statements, pg_buf *results, pg_sql_failure *failure)
 {
     bool is_transaction = has_several(statements);
@@ -226,6 +240,9 @@ void pg_sql_run(pg_sql *sql, pg_str statements, pg_buf *results, pg_sql_failure 
         run_next(sql, &statements, results, failure);
     if (is_transaction && !failure->kind)
         execute(sql, "COMMIT", failure);
+    bool is_unsynced = failure->kind && sqlite3_extended_errcode(sql->db) == SQLITE_IOERR_FSYNC;
     if (!sqlite3_get_autocommit(sql->db))
         execute(sql, "ROLLBACK", failure);
+    if (is_unsynced)
+        overwrite_failed_commit(sql);
 }

@@ -1,4 +1,5 @@
 -- The storage directory: who may use it, and what outlasts a crash or a full disk.
+local batches = require("support.batches")
 local e2e = require("support")
 local files = require("support.files")
 local traffic = require("support.traffic")
@@ -45,6 +46,24 @@ describe("the storage directory", function()
     assert.same({ file }, router:get("/v1/files").json.data)
     assert.equal("kept", content(router, file.id).body)
     assert.equal(1, #files.on_disk(directory))
+  end)
+
+  it("has no trace, after a crash, of an upload whose commit could not be synced", function()
+    local directory = e2e.directory()
+    local router = files.router(directory)
+    local file = files.upload(router, "kept")
+    local log = directory:file("perigee/batches.sqlite-wal")
+    local fault = "--inject=fsync,fdatasync:error=EIO"
+    local tracer = e2e.process({ "strace", "-f", "-P", log, fault, "-p", router.pid })
+    tracer:wait_for_log("attach")
+    if tracer:log_lines("not permitted")[1] then
+      return pending("this user may not trace a process")
+    end
+    assert.equal(500, router:raw(batches.upload_request("refused")).status)
+    router:kill()
+
+    router = files.router(directory)
+    assert.same({ file }, router:get("/v1/files").json.data)
   end)
 
   it("is clean after a stop during an upload", function()
