@@ -70,7 +70,7 @@ package_usable() {
     lua-check) have luacheck ;;
     prometheus) have prometheus && have promtool ;;
     chromium) have chromium ;;
-    cmake | curl | redis-server | git | openssl | python3 | nginx | haproxy | wrk | shellcheck | clang-*) have "$1" ;;
+    cmake | curl | redis-server | strace | git | openssl | python3 | nginx | haproxy | wrk | shellcheck | clang-*) have "$1" ;;
   esac 2>/dev/null
 }
 
