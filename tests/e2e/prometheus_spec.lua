@@ -73,6 +73,7 @@ local function start_fleet()
   local router = e2e.router({
     backends = { engines[1], engines[2], broken },
     scripts = e2e.directory({ ["count.lua"] = scripted.source(PLUGIN) }),
+    policy = "roundrobin", -- so that both engines get hits, however the timing falls
     args = { "--engine-stats-interval", 0.2 },
   })
   return router, engines, broken

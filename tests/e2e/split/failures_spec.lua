@@ -177,7 +177,9 @@ for _, protocol in ipairs({ "layerwise", "sglang" }) do
     local body = split.chat("Hello", { stream_options = false })
 
     it("does not need the prefill's reply, and closes that leg at the end", function()
-      local trip = fleet:serves(body, { prefill_end = { "hold" } })
+      local trip = begin_in(fleet, { "prefill_end", "decode_output" }, body)
+      trip:release("decode_output")
+      fleet:assert_unbroken(body, trip)
       wait_cancelled(trip, { "prefill_end" })
     end)
 
