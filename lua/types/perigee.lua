@@ -542,7 +542,7 @@ function Progress:finish(reason, usage) end
 ---@field timings perigee.Timings
 ---@field notes table<string, string|number|boolean>
 ---@field backend_notes table<string, table<string, string|number|boolean>> by URL
----@field scripted? boolean a script wrote some of the answer, by `respond`, `emit` or `finish`
+---@field scripted? boolean a script wrote some of the answer, or relayed a leg that it had changed
 ---@field body? string after `req:capture`, unless it was too large
 
 ---@class perigee.Lead

@@ -27,6 +27,8 @@ local SCRIPTS = {
           req.query = "tier=cheap"
         elseif way == "pin" then
           req:pin(perigee.backends("m")[1])
+        elseif way == "body" then
+          return req:leg({ edits = { max_tokens = 1 } }):relay()
         elseif way == "leg" then
           return req:leg({ model = "other" }):relay()
         end
@@ -89,7 +91,7 @@ describe("a cached answer", function()
     assert.equal("miss", (cache.tier(router:post("/v1/chat/completions?a=1", body))))
   end)
 
-  for _, way in ipairs({ "query", "pin", "leg" }) do
+  for _, way in ipairs({ "query", "pin", "body", "leg" }) do
     it("is not one that a script got by another " .. way, function()
       assert.equal("miss", ask(router, way, nil, { ["x-spill"] = way }))
       fill(router, way)

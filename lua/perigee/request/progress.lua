@@ -64,7 +64,7 @@ function Progress:finish(reason, usage)
   if not (s.has_ledger and s.sends_events and s.host.ledger.sent(s) > 0) then
     error("only a stream of completions that has begun can be finished", 0)
   end
-  s.is_scripted = true
+  s.has_script_output = true
   chunks.close(s, reason, usage)
 end
 

@@ -124,7 +124,7 @@ end
 function methods.emit(req, event)
   local s = state_of(req)
   arguments.check("an event", event, "table|string")
-  s.is_scripted = true
+  s.has_script_output = true
   answer.emit(s, type(event) == "string" and event or json.encode(event))
 end
 
@@ -153,7 +153,7 @@ function methods.respond(req, status, body, headers)
       headers["content-type"] = "text/plain; charset=utf-8"
     end
   end
-  s.is_scripted = true
+  s.has_script_output = true
   answer.send(s, status, body or "", headers)
   s.outcome = "responded"
 end

@@ -64,7 +64,7 @@ function M.of(s)
       total = ended - arrived,
     },
     body = s.is_captured and host.exchange.copy(s) or nil,
-    scripted = s.is_scripted,
+    scripted = s.has_script_output or s.is_scripted or nil,
     notes = notes,
     backend_notes = backend_notes,
   }

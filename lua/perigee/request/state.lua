@@ -94,7 +94,7 @@ local M = {}
 ---@field evictions? integer before any output
 ---@field breaks? integer after output
 ---@field given_up? integer ids, by `progress:give_up`
----@field is_scripted? boolean a script has written some of the answer
+---@field has_script_output? boolean a script has written some of the answer
 ---@field is_captured? boolean by `req:capture`
 ---@field has_ledger? boolean
 ---@field wishes? table<integer, perigee.core.Wishes> by leg, if a script may relay or read it
