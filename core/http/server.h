@@ -12,7 +12,7 @@ typedef void (*pg_request_handler)(pg_request *request, pg_sink *sink, int tag);
 void pg_server_start(int fd, pg_request_handler handler, int tag, bool is_public);
 
 /* For this thread's public listeners. */
-void pg_server_spool(pg_spooler spooler);
+void pg_server_spool(pg_spooler given);
 
 /* Closes this thread's listeners and idle connections. The others close after their answer. A
  * listener with the `spared_tag` stays, for calls that open requests depend on. */
