@@ -7,7 +7,6 @@ local members = require("perigee.fleet.member")
 local messages = require("perigee.messages")
 local metaserver = require("perigee.split.metaserver")
 local node = require("perigee.node")
-local perf = require("perigee.perf")
 local questions = require("perigee.questions")
 local server = require("perigee.core.server")
 local system = require("perigee.core.system")
@@ -98,7 +97,6 @@ end
 NOTICES.batch_obstacle = batch_obstacles.on_notice
 NOTICES.batches_changed = batch_runner.on_changed
 NOTICES.answer = questions.on_answer
-NOTICES.perf_reply = perf.on_reply
 
 function NOTICES.fail_health()
   lifecycle.is_stopping = true

@@ -15,7 +15,6 @@ local monitoring = require("perigee.health")
 local node = require("perigee.node")
 local options = require("perigee.options")
 local own_metrics = require("perigee.metrics.own")
-local perf = require("perigee.perf")
 local perf_keeper = require("perigee.perf.keeper")
 local precise = require("perigee.precise")
 local questions = require("perigee.questions")
@@ -156,9 +155,6 @@ local function handle_messages(stop)
     question = questions.on_question,
     answer = questions.on_answer,
     perf_pair = perf_keeper.on_pair,
-    perf_collect = perf_keeper.on_collect,
-    perf_take = perf_keeper.on_take,
-    perf_reply = perf.on_reply,
     callback = metaserver.NOTICES.callback, -- for a subrequest from on_tick
     SIGINT = on_stop_signal,
     SIGTERM = on_stop_signal,

@@ -3,9 +3,8 @@
 local answer = require("perigee.request.answer")
 local log = require("perigee.util.log")
 local messages = require("perigee.messages")
+local questions = require("perigee.questions")
 local stages = require("perigee.core.stages")
-local task = require("perigee.core.task")
-local thread = require("perigee.core.thread")
 
 local M = {}
 
@@ -25,9 +24,6 @@ local NOT_SPLIT = "/perf_metrics is always empty, because there is no --disaggre
 ---@field prefill? perigee.PerfLeg
 ---@field decode perigee.PerfLeg
 ---@field missed_at? number when a read first found it unfinished
-
----@type table<integer, { signal: perigee.core.Signal, reply?: table }> by ticket
-local asking, last_ticket = {}, 0
 
 ---@param s perigee.State
 ---@param member perigee.Member
@@ -62,35 +58,16 @@ function M.note(s)
   })
 end
 
--- Waits for the control thread, which always replies.
----@param kind string
----@return table reply
-local function ask(kind)
-  local question = { signal = task.signal() }
-  last_ticket = last_ticket + 1
-  asking[last_ticket] = question
-  messages.send(messages.CONTROL, { kind = kind, thread = thread.index, ticket = last_ticket })
-  question.signal:wait()
-  return question.reply
-end
-
----@param message { ticket: integer }
-function M.on_reply(message)
-  local question = asking[message.ticket]
-  asking[message.ticket], question.reply = nil, message
-  question.signal:notify()
-end
-
 -- Records are taken a few at a time, and only after the engines have been read. So a reader that
 -- gives up leaves the rest to the next.
 ---@param s perigee.State
 local function send_records(s)
-  local left, separator = ask("perf_collect").count, ""
+  local left, separator = questions.ask("perf_collect", {}).count, ""
   s.host.exchange.set_head(s, 200, HEADERS)
   s.answered = true
   answer.write(s, "[")
   while left > 0 do
-    local records = ask("perf_take").records
+    local records = questions.ask("perf_take", {}).records
     if #records == 0 then
       break -- another reader has them
     end

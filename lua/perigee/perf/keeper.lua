@@ -4,7 +4,7 @@ local discovery = require("perigee.control.discovery")
 local engine = require("perigee.perf.engine")
 local joins = require("perigee.perf.join")
 local log = require("perigee.util.log")
-local messages = require("perigee.messages")
+local questions = require("perigee.questions")
 local system = require("perigee.core.system")
 local task = require("perigee.core.task")
 
@@ -16,8 +16,6 @@ local LAST_START_SECONDS = 5
 local SLICE_SECONDS = 0.004
 local PIECE_BYTES = 48 * 1024
 
----@alias perigee.PerfQuestion { thread: integer, ticket: integer }
-
 ---@type perigee.Settings
 local settings
 
@@ -25,7 +23,7 @@ local settings
 local join
 
 -- Those who have come since the last collection began, and share the next.
----@type perigee.PerfQuestion[]
+---@type { signal: perigee.core.Signal, count?: integer }[]
 local readers = {}
 local reader_came = task.signal()
 local slice_end, has_warned = 0, false
@@ -35,13 +33,6 @@ local function pause()
     task.sleep(0)
     slice_end = system.monotonic() + SLICE_SECONDS
   end
-end
-
----@param question perigee.PerfQuestion
----@param message table
-local function reply(question, message)
-  message.kind, message.ticket = "perf_reply", question.ticket
-  messages.send(question.thread, message)
 end
 
 -- A fault must not leave the readers waiting.
@@ -99,8 +90,9 @@ local function collect_for_ever()
     local served = readers
     readers, has_warned = {}, false
     safely(join.collect, join, read_engines, system.monotonic())
-    for _, question in ipairs(served) do
-      reply(question, { count = join.ready:count() })
+    for _, reader in ipairs(served) do
+      reader.count = join.ready:count()
+      reader.signal:notify()
     end
   end
 end
@@ -114,26 +106,33 @@ function M.on_pair(message)
   end
 end
 
----@param question perigee.PerfQuestion
-function M.on_collect(question)
-  table.insert(readers, question)
+---@return { count: integer }
+local function await_collection()
+  local reader = { signal = task.signal() }
+  table.insert(readers, reader)
   reader_came:notify()
+  while not reader.count do
+    reader.signal:wait()
+  end
+  return { count = reader.count }
 end
 
----@param question perigee.PerfQuestion
-function M.on_take(question)
+---@return { records: string[] }
+local function take_records()
   local records, size = {}, 0
   while size < PIECE_BYTES and join.ready:count() > 0 do
     records[#records + 1] = join.ready:shift()
     size = size + #records[#records]
   end
-  reply(question, { records = records })
+  return { records = records }
 end
 
 ---@param given perigee.Settings
 function M.start(given)
   if given.perf_metrics_max_requests > 0 then
     settings, join = given, joins.new(given.perf_metrics_max_requests, pause)
+    questions.handle("perf_collect", await_collection)
+    questions.handle("perf_take", take_records)
     task.spawn(collect_for_ever)
   end
 end
