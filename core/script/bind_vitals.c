@@ -7,6 +7,7 @@
 #include "script/bind.h"
 #include "stats/process.h"
 #include "stats/registry.h"
+#include "store/flight.h"
 
 static const struct {
     pg_metric_kind kind;
@@ -22,6 +23,8 @@ static const struct {
      .get = pg_sock_outgoing_count},
     {PG_GAUGE, "perigee_queued_requests", "Requests that wait in the router's queue.",
      .get = pg_queue_length},
+    {PG_GAUGE, "perigee_flight_waiting_requests", "Requests that wait for another's result.",
+     .get = pg_flight_waiting_count},
     {PG_GAUGE, "perigee_detached_legs", "Upstream requests that no client waits for.",
      .get = pg_leg_detached_count},
     {PG_GAUGE, "perigee_buffered_bytes", "Bodies in memory, as --max-buffered-size counts them.",

@@ -17,6 +17,7 @@ typedef struct pg_flight_value {
 
 /* Lives as long as the process. */
 static pg_table *flights;
+static atomic_size_t waiting;
 
 static void make_table(void)
 {
@@ -47,6 +48,7 @@ bool pg_flight_join(pg_flyer *flyer, pg_str text, void (*on_news)(pg_mail *))
     if (found) {
         flyer->state = PG_FLIGHT_WAITS;
         pg_list_append(&found->waiters, &flyer->link);
+        waiting++;
     } else if (has_joined) {
         flyer->state = PG_FLIGHT_LEADS;
         pg_list_init(&flyer->flight->waiters);
@@ -76,6 +78,7 @@ static void tell(pg_link *link, pg_flight_state state, shared_value *value)
 {
     pg_flyer *waiter = PG_OWNER(link, pg_flyer, link);
 
+    waiting--;
     waiter->state = state;
     waiter->value = value;
     if (value)
@@ -109,6 +112,7 @@ void pg_flight_leave(pg_flyer *flyer)
 
     if (flyer->state == PG_FLIGHT_WAITS) {
         pg_list_remove(&flyer->link);
+        waiting--;
     } else if (flyer->state == PG_FLIGHT_LEADS) {
         pg_link *heir = pg_list_shift(&flyer->flight->waiters);
         if (heir)
@@ -121,4 +125,9 @@ void pg_flight_leave(pg_flyer *flyer)
     flyer->state = PG_FLIGHT_OUT;
     pthread_mutex_unlock(&shard->lock);
     pg_mail_cancel(&flyer->news);
+}
+
+size_t pg_flight_waiting_count(void)
+{
+    return waiting;
 }

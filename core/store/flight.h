@@ -30,3 +30,6 @@ void pg_flight_finish(pg_flyer *flyer, pg_str text);
 
 /* In any state. It is out afterwards, and may be freed. */
 void pg_flight_leave(pg_flyer *flyer);
+
+/* Over all keys, without the leaders. */
+size_t pg_flight_waiting_count(void);

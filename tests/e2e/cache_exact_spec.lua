@@ -1,6 +1,7 @@
 -- The semantic cache's exact tier, its hooks and its upkeep. No embedder takes part.
 local cache = require("support.cache")
 local e2e = require("support")
+local flights = require("support.flights")
 local samples = require("support.samples")
 
 local CHAT = "/v1/chat/completions"
@@ -105,24 +106,21 @@ describe("the exact tier", function()
 end)
 
 describe("identical requests in flight", function()
-  local router, engine, joined
+  local router, engine
   before_each(function()
-    local scripts = e2e.directory({
-      ["log.lua"] = 'return { before_route = function(req) print("joins " .. req.id) end }',
-    })
-    router, engine = cache.start({ engine = e2e.mock({ handler = e2e.stall }), scripts = scripts })
-    joined = 0
+    router, engine = cache.start({ engine = e2e.mock({ handler = e2e.stall }) })
   end)
 
+  local function lead(fields)
+    return flights.lead(router, engine, fields)
+  end
+
   local function join(fields)
-    joined = joined + 1
-    local client = router:begin_chat(fields, { ["x-request-id"] = ("r%d."):format(joined) })
-    router:wait_for_log(("joins r%d."):format(joined))
-    return client
+    return flights.join(router, fields)
   end
 
   it("share one generation, each in its own form", function()
-    local leader, call = join({ stream = true }), engine:next_call()
+    local leader, call = lead({ stream = true })
     local whole, streamed = join(), join({ stream = true })
     call:answer({ "Once" })
     assert.equal("Once", leader:response():text())
@@ -134,7 +132,7 @@ describe("identical requests in flight", function()
   end)
 
   it("go on with a new leader when the first leaves mid-answer", function()
-    local leader, call = join({ stream = true }), engine:next_call()
+    local leader, call = lead({ stream = true })
     call:begin_stream()
     call:token("Half")
     leader:response():next_event()
@@ -148,7 +146,7 @@ describe("identical requests in flight", function()
   end)
 
   it("get the answer of a leader that hangs up at [DONE]", function()
-    local leader, call = join({ stream = true }), engine:next_call()
+    local leader, call = lead({ stream = true })
     local other = join()
     call:begin_stream()
     call:event({ choices = { { index = 0, delta = { content = "All" }, finish_reason = "stop" } } })
@@ -162,7 +160,7 @@ describe("identical requests in flight", function()
   end)
 
   it("are not given the leader's error", function()
-    local leader, call = join(), engine:next_call()
+    local leader, call = lead()
     local other = join()
     call:reply(400, { error = { message = "no" } })
     assert.equal(400, leader:response():finish().status)

@@ -1,11 +1,11 @@
 -- perigee.flight, and req:capture, with which a leader gets the answer that it shares.
 local e2e = require("support")
+local flights = require("support.flights")
 
 local SCRIPT = [[
 local perigee = require("perigee")
 return {
   on_request = function(req)
-    perigee.log.info("joins " .. req.id)
     local lead, value = perigee.flight(req:get("key") or "k", req:get("patience"))
     if value then
       return req:respond(200, value, { ["x-shared"] = "yes" })
@@ -24,7 +24,6 @@ return {
 
 describe("a flight", function()
   local engine, router
-  local joined = 0
 
   before_each(function()
     engine = e2e.mock({ handler = e2e.stall })
@@ -33,14 +32,11 @@ describe("a flight", function()
   end)
 
   local function join(fields)
-    joined = joined + 1
-    local client = router:begin_chat(fields, { ["x-request-id"] = ("r%d."):format(joined) })
-    router:wait_for_log(("joins r%d."):format(joined))
-    return client
+    return flights.join(router, fields)
   end
 
   local function lead(fields)
-    return join(fields), engine:next_call()
+    return flights.lead(router, engine, fields)
   end
 
   it("gives the leader's answer to all that wait, on any worker", function()
@@ -57,15 +53,20 @@ describe("a flight", function()
       assert.same({ body, "yes" }, { answer.body, answer.headers["x-shared"] })
     end
     assert.equal(2, #engine.calls)
+    flights.await(router, 0)
   end)
 
   it("is taken over by the longest waiter that is still there", function()
     local leader = lead()
-    local gone, heir, last = join({ patience = 0.01 }), join({ n = 2 }), join()
+    local impatient = router:begin_chat({ patience = 0.01 })
     engine:next_call()
+    local gone, heir, last = join(), join({ n = 2 }), join()
+    impatient:close()
     gone:close()
+    flights.await(router, 2)
     leader:close()
     local call = engine:next_call()
+    flights.await(router, 1)
     assert.equal(2, call.json.n)
     call:answer()
     assert.equal(heir:response():finish().body, last:response():finish().body)

@@ -1,5 +1,6 @@
 -- Reads a router's /metrics: `samples.scrape(router):sum("name", { label = "value" })`.
 local assert = require("luassert")
+local loop = require("support.loop")
 
 local M = {}
 
@@ -31,6 +32,13 @@ function M.scrape(router, path)
     end
   end
   return page
+end
+
+-- Waits until the samples of that name, with at least these labels, add up to `value`.
+function M.await(router, name, labels, value)
+  loop.eventually(function()
+    assert.equal(value, M.scrape(router):sum(name, labels), name)
+  end)
 end
 
 -- The samples of that name that have at least these labels.
