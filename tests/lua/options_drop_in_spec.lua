@@ -59,7 +59,7 @@ static_aliases: {"x:1": "7"}
     assert.same({ "http://b", "http://a", "http://a", "http://c" }, settings.static_backends)
     assert.same({ "z", "7" }, settings.backends[2].models)
     assert.same({ ["x:1"] = "7" }, settings.static_aliases)
-    local type_of = require("perigee.health.model_types").of
+    local type_of = require("perigee.profiles.model_types").of
     assert.equal("embeddings", type_of(settings.backends[2], "z"))
     assert.is_nil(type_of(settings.backends[2], "7"))
   end)

@@ -1,6 +1,6 @@
 -- What no static fleet can show from outside: backends that join and leave.
 local backends = require("perigee.options.backends")
-local breakers = require("perigee.precise.breaker")
+local breakers = require("perigee.prompt.breaker")
 local chains = require("perigee.engine.chain")
 local exact = require("perigee.core.exact")
 local json = require("perigee.core.json")

@@ -1,6 +1,6 @@
 -- `perigee.policy(name)`: one policy handing the choice to another.
 local arguments = require("perigee.util.arguments")
-local guard = require("perigee.scripts.guard")
+local guard = require("perigee.sandbox.guard")
 local hooks = require("perigee.request.hooks")
 local requests = require("perigee.request.req")
 

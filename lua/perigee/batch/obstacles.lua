@@ -1,5 +1,5 @@
 -- What holds each batch up. Every worker has it in memory, since a full disk could not store it.
-local messages = require("perigee.messages")
+local messages = require("perigee.threads.messages")
 local metrics = require("perigee.metrics.batches")
 local system = require("perigee.core.system")
 local thread = require("perigee.core.thread")

@@ -2,7 +2,7 @@
 -- that has the fewest lines running first.
 local fleet = require("perigee.fleet")
 local health = require("perigee.fleet.health")
-local lifecycle = require("perigee.lifecycle")
+local lifecycle = require("perigee.threads.lifecycle")
 local system = require("perigee.core.system")
 local task = require("perigee.core.task")
 

@@ -1,7 +1,7 @@
 -- Finds the batches that have work left, and runs them. One worker does that: lines are requests,
 -- and their scripts must not hold up the control thread's health checks.
-local lifecycle = require("perigee.lifecycle")
-local messages = require("perigee.messages")
+local lifecycle = require("perigee.threads.lifecycle")
+local messages = require("perigee.threads.messages")
 local metrics = require("perigee.metrics.batches")
 local obstacles = require("perigee.batch.obstacles")
 local records = require("perigee.batch.records")

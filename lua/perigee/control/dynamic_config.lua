@@ -1,7 +1,7 @@
 -- Watches the file of --dynamic-config-yaml or --dynamic-config-json, and applies each change whole
 -- or not at all.
 local config_file = require("perigee.options.file")
-local discovery = require("perigee.control.discovery")
+local discovery = require("perigee.discovery")
 local dynamic = require("perigee.options.dynamic")
 local kubernetes = require("perigee.kubernetes")
 local node = require("perigee.node")
@@ -12,7 +12,7 @@ local reload = require("perigee.control.reload")
 local system = require("perigee.core.system")
 local tables = require("perigee.util.tables")
 local task = require("perigee.core.task")
-local workers = require("perigee.control.workers")
+local workers = require("perigee.threads.workers")
 
 local M = {}
 

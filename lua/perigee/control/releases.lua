@@ -4,7 +4,7 @@ local own_metrics = require("perigee.metrics.own")
 local shadow = require("perigee.control.shadow")
 local system = require("perigee.core.system")
 local ticks = require("perigee.control.ticks")
-local workers = require("perigee.control.workers")
+local workers = require("perigee.threads.workers")
 
 local M = {}
 

@@ -1,7 +1,7 @@
 -- Makes each script that has `discover` a source of backends. They outlast a reload, and go when no
 -- script of that name has the handler any more.
 local discover = require("perigee.scripts.discover")
-local discovery = require("perigee.control.discovery")
+local discovery = require("perigee.discovery")
 local node = require("perigee.node")
 local system = require("perigee.core.system")
 local tables = require("perigee.util.tables")

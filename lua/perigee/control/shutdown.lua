@@ -1,7 +1,7 @@
 -- The router's own drain, from a signal to the moment when the workers can stop.
 local system = require("perigee.core.system")
 local task = require("perigee.core.task")
-local workers = require("perigee.control.workers")
+local workers = require("perigee.threads.workers")
 
 local M = {}
 

@@ -1,6 +1,6 @@
 -- Runs each script's `on_tick`, `discover` and `on_stats`, once for the process, until its version
 -- is replaced.
-local events = require("perigee.control.events")
+local events = require("perigee.discovery.events")
 local node = require("perigee.node")
 local samplers = require("perigee.stats.sampler")
 local script_sources = require("perigee.control.script_sources")

@@ -1,10 +1,8 @@
 -- --record-trace: a line for each request that an engine worked on, for `perigee simulate`.
--- The format is users' stored data: a change of its meaning needs a new version.
-local fields = require("perigee.simulation.traces.fields")
+local format = require("perigee.export.recording_format")
 local hash = require("perigee.core.hash")
 local journal = require("perigee.core.journal")
 local prompt = require("perigee.request.prompt")
-local recordings = require("perigee.simulation.traces.recording")
 local registry = require("perigee.core.registry")
 local result = require("perigee.request.result")
 local system = require("perigee.core.system")
@@ -13,8 +11,8 @@ local text = require("perigee.util.text")
 
 local M = {}
 
-local HEAD = recordings.LINE_START
-  .. recordings.VERSION
+local HEAD = format.LINE_START
+  .. format.VERSION
   .. ',"run":"%s","timestamp":%.0f,"input_length":%d,"output_length":%d,"stream":%s%s%s,"blocks":"'
 local REPORT_SECONDS = 1
 local QUIET_SECONDS = 60
@@ -49,8 +47,8 @@ function M.add(s, recorder)
   local head = HEAD:format(
     recorder.run,
     (s.host.exchange.times(s) + recorder.wall_offset) * 1000,
-    math.min(usage.prompt_tokens, fields.MAX_TOKENS), -- or one wild count spoils the whole file
-    math.min(usage.completion_tokens, fields.MAX_TOKENS),
+    math.min(usage.prompt_tokens, format.MAX_TOKENS), -- or one wild count spoils the whole file
+    math.min(usage.completion_tokens, format.MAX_TOKENS),
     s.stream,
     usage.estimated and ',"estimated":true' or "",
     session_of(s, recorder.salt)
@@ -77,7 +75,7 @@ function M.start(settings)
   if not path then
     return nil
   end
-  local _, problem = journal.open(path, recordings.LINE_START, settings.max_recording_size)
+  local _, problem = journal.open(path, format.LINE_START, settings.max_recording_size)
   if problem then
     return ("--record-trace %s: %s"):format(text.quote(path), problem)
   end

@@ -1,6 +1,6 @@
 -- Keeps a health monitor for each backend, on the control thread.
 local core_health = require("perigee.core.health")
-local discovery = require("perigee.control.discovery")
+local discovery = require("perigee.discovery")
 local health = require("perigee.fleet.health")
 local monitors = require("perigee.health.monitor")
 local system = require("perigee.core.system")

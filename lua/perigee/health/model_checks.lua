@@ -1,12 +1,12 @@
 -- --static-backend-health-checks: asks each model of each backend for a tiny real answer. One that
 -- fails is left out of the fleet, on that backend alone, until it passes.
-local discovery = require("perigee.control.discovery")
+local discovery = require("perigee.discovery")
 local engine_call = require("perigee.fleet.call")
 local health = require("perigee.fleet.health")
 local json = require("perigee.core.json")
-local model_types = require("perigee.health.model_types")
+local model_types = require("perigee.profiles.model_types")
 local monitoring = require("perigee.health")
-local probing = require("perigee.control.probing")
+local probing = require("perigee.discovery.probing")
 local system = require("perigee.core.system")
 local task = require("perigee.core.task")
 

@@ -1,16 +1,16 @@
 -- One backend's health on the control thread: when it is checked, when it comes back, and who is
 -- told. It has one check under way at most, and waits for no other backend's.
 local core_health = require("perigee.core.health")
-local events = require("perigee.control.events")
+local events = require("perigee.discovery.events")
 local health = require("perigee.fleet.health")
 local members = require("perigee.fleet.member")
-local probe = require("perigee.health.probe")
+local probe = require("perigee.fleet.probe")
 local registry = require("perigee.core.registry")
 local replica = require("perigee.core.replica")
 local server = require("perigee.core.server")
 local system = require("perigee.core.system")
 local task = require("perigee.core.task")
-local workers = require("perigee.control.workers")
+local workers = require("perigee.threads.workers")
 
 local M = {}
 

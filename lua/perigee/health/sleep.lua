@@ -1,14 +1,14 @@
 -- Which backends sleep, on the control thread. One does if it was put to sleep through the router,
 -- if it says so when Kubernetes gives cause to ask, or if its metrics say so.
 local core_health = require("perigee.core.health")
-local discovery = require("perigee.control.discovery")
+local discovery = require("perigee.discovery")
 local engine_call = require("perigee.fleet.call")
-local events = require("perigee.control.events")
+local events = require("perigee.discovery.events")
 local health = require("perigee.fleet.health")
 local kubernetes = require("perigee.kubernetes")
 local monitoring = require("perigee.health")
-local probe = require("perigee.health.probe")
-local questions = require("perigee.questions")
+local probe = require("perigee.fleet.probe")
+local questions = require("perigee.threads.questions")
 local system = require("perigee.core.system")
 local task = require("perigee.core.task")
 

@@ -1,7 +1,7 @@
 -- Keeps a digest of each object of a collection: lists, watches, and lists again whenever an event
 -- may have been missed. While the API server is away, the last digests stay.
 local api = require("perigee.kubernetes.api")
-local discovery = require("perigee.control.discovery")
+local discovery = require("perigee.discovery")
 local system = require("perigee.core.system")
 local tables = require("perigee.util.tables")
 local task = require("perigee.core.task")

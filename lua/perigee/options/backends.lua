@@ -1,5 +1,5 @@
 -- Backend entries: made from a table of fields, and merged to one for each URL.
-local model_types = require("perigee.health.model_types")
+local model_types = require("perigee.profiles.model_types")
 local precise = require("perigee.options.precise")
 local split = require("perigee.options.split")
 local suggest = require("perigee.util.suggest")
@@ -29,7 +29,7 @@ local M = {}
 ---@field kv_ranks? integer
 ---@field adapters? string[] the models that the engine says are LoRA adapters
 ---@field context_length? integer as the engine says
----@field source? string what gave it; see perigee.control.discovery
+---@field source? string what gave it; see perigee.discovery
 ---@field name? string of its pod or Service
 ---@field instance? string changes when another engine takes over the address
 ---@field can_sleep? boolean it is to be asked whether it does

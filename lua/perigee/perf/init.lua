@@ -1,94 +1,139 @@
--- /perf_metrics, on the threads that serve requests. The records are the control thread's: see
--- perigee.perf.keeper.
-local answer = require("perigee.request.answer")
+-- Keeps the records of /perf_metrics, on the control thread. Reading an engine empties it, so all
+-- workers' readers come here.
+local discovery = require("perigee.discovery")
+local engine = require("perigee.perf.engine")
+local joins = require("perigee.perf.join")
 local log = require("perigee.util.log")
-local messages = require("perigee.messages")
-local questions = require("perigee.questions")
-local stages = require("perigee.core.stages")
+local questions = require("perigee.threads.questions")
+local system = require("perigee.core.system")
+local task = require("perigee.core.task")
 
 local M = {}
 
-local HEADERS = { ["content-type"] = "application/json", ["cache-control"] = "no-store" }
-local OFF = "/perf_metrics is always empty, because --perf-metrics-max-requests is 0"
-local NOT_SPLIT = "/perf_metrics is always empty, because there is no --disaggregation"
+local MAX_ENGINES_AT_ONCE = 32
+-- Engines that have not had their turn by then are left for the next read.
+local LAST_START_SECONDS = 5
+local SLICE_SECONDS = 0.004
+local PIECE_BYTES = 48 * 1024
 
----@class perigee.PerfLeg: perigee.core.LegTimes
----@field url string
+---@type perigee.Settings
+local settings
 
--- A split request that has been served.
----@class perigee.PerfPair
----@field id string the request's
----@field key? string the raw JSON of the id that its engines share
----@field arrived number
----@field first_token? number
----@field prefill? perigee.PerfLeg
----@field decode perigee.PerfLeg
----@field missed_at? number when a read first found it unfinished
+---@type perigee.PerfJoin
+local join
 
----@param s perigee.State
----@param member perigee.Member
----@param id integer
----@return perigee.PerfLeg
-local function describe_leg(s, member, id)
-  local leg = stages.times(s, id) --[[@as perigee.PerfLeg]]
-  leg.url = member.url
-  return leg
-end
+-- Those who have come since the last collection began, and share the next.
+---@type { signal: perigee.core.Signal, count?: integer }[]
+local readers = {}
+local reader_came = task.signal()
+local slice_end, has_warned = 0, false
 
--- For a request that has been served.
----@param s perigee.State
-function M.note(s)
-  local pair = s.pair
-  -- The latest pair may be one that was given up for an earlier leg.
-  local has_served = pair and pair.decode_leg and pair.decode_leg == s.leg
-  if not (pair and has_served) or s.version.settings.perf_metrics_max_requests == 0 then
-    return
+local function pause()
+  if system.monotonic() > slice_end then
+    task.sleep(0)
+    slice_end = system.monotonic() + SLICE_SECONDS
   end
-  local decode = describe_leg(s, pair.decode, pair.decode_leg)
-  messages.send(messages.CONTROL, {
-    kind = "perf_pair",
-    pair = {
-      id = s.host.request.header(s, "x-request-id"),
-      key = pair.key,
-      arrived = s.host.exchange.times(s),
-      first_token = s.host.leg.summary(s, pair.decode_leg).first_output_at or decode.completed,
-      prefill = pair.prefill_leg and describe_leg(s, pair.prefill, pair.prefill_leg),
-      decode = decode,
-    },
-  })
 end
 
--- Records are taken a few at a time, and only after the engines have been read. So a reader that
--- gives up leaves the rest to the next.
----@param s perigee.State
-local function send_records(s)
-  local left, separator = questions.ask("perf_collect", {}).count, ""
-  s.host.exchange.set_head(s, 200, HEADERS)
-  s.answered = true
-  answer.write(s, "[")
-  while left > 0 do
-    local records = questions.ask("perf_take", {}).records
-    if #records == 0 then
-      break -- another reader has them
+-- A fault must not leave the readers waiting.
+---@param work function
+---@param ... any
+---@return any result nil after a fault
+local function safely(work, ...)
+  local ok, result = xpcall(work, debug.traceback, ...)
+  if not ok then
+    log.seldom("perf_metrics fault", "error", "internal error: " .. tostring(result))
+  end
+  return ok and result or nil
+end
+
+---@param urls string[]
+---@return table<string, perigee.PerfReading>
+local function read_engines(urls)
+  local backends, readings = {}, {}
+  for _, backend in ipairs(discovery.description.entries) do
+    backends[backend.url] = backend
+  end
+  join:keep_only(backends)
+  for _, url in ipairs(urls) do
+    readings[url] = backends[url] and "failed" or "none"
+  end
+
+  local taken, running, all_done = 0, math.min(#urls, MAX_ENGINES_AT_ONCE), task.signal()
+  local last_start = system.monotonic() + LAST_START_SECONDS
+  local function read_in_turn()
+    while taken < #urls and system.monotonic() < last_start do
+      taken = taken + 1
+      local url = urls[taken]
+      if backends[url] then
+        readings[url] = safely(engine.read, backends[url], settings, join:entries_of(url), pause)
+          or "failed"
+      end
     end
-    answer.write(s, separator .. table.concat(records, ","))
-    left, separator = left - #records, ","
+    running = running - 1
+    all_done:notify()
   end
-  s.host.exchange.write(s, "]", true)
+  for _ = 1, running do
+    task.spawn(read_in_turn)
+  end
+  while running > 0 do
+    all_done:wait()
+  end
+  return readings
 end
 
----@param s perigee.State
-function M.serve(s)
-  local settings = s.version.settings
-  local why_empty = settings.perf_metrics_max_requests == 0 and OFF
-    or not settings.disaggregation and NOT_SPLIT
-  if why_empty then
-    log.seldom("perf_metrics", "warning", why_empty)
-    answer.send(s, 200, "[]", { ["x-perigee-warning"] = why_empty })
-  elseif s.method == "HEAD" then
-    answer.send(s, 200, "[]", HEADERS) -- it could not carry the records that a read uses up
-  else
-    send_records(s)
+local function collect_for_ever()
+  while true do
+    while #readers == 0 do
+      reader_came:wait()
+    end
+    local served = readers
+    readers, has_warned = {}, false
+    safely(join.collect, join, read_engines, system.monotonic())
+    for _, reader in ipairs(served) do
+      reader.count = join.ready:count()
+      reader.signal:notify()
+    end
+  end
+end
+
+---@param message { pair: perigee.PerfPair }
+function M.on_pair(message)
+  if join:add(message.pair) and not has_warned then
+    has_warned = true
+    local text = "/perf_metrics drops its oldest requests: read it more often, or raise "
+    log.seldom("perf_metrics full", "warning", text .. "--perf-metrics-max-requests")
+  end
+end
+
+---@return { count: integer }
+local function await_collection()
+  local reader = { signal = task.signal() }
+  table.insert(readers, reader)
+  reader_came:notify()
+  while not reader.count do
+    reader.signal:wait()
+  end
+  return { count = reader.count }
+end
+
+---@return { records: string[] }
+local function take_records()
+  local records, size = {}, 0
+  while size < PIECE_BYTES and join.ready:count() > 0 do
+    records[#records + 1] = join.ready:shift()
+    size = size + #records[#records]
+  end
+  return { records = records }
+end
+
+---@param given perigee.Settings
+function M.start(given)
+  if given.perf_metrics_max_requests > 0 then
+    settings, join = given, joins.new(given.perf_metrics_max_requests, pause)
+    questions.handle("perf_collect", await_collection)
+    questions.handle("perf_take", take_records)
+    task.spawn(collect_for_ever)
   end
 end
 

@@ -1,5 +1,5 @@
 -- Precise mode on the control thread: keeps a feed of KV events for each rank of each backend.
-local discovery = require("perigee.control.discovery")
+local discovery = require("perigee.discovery")
 local exact = require("perigee.core.exact")
 local feeds = require("perigee.precise.feed")
 local json = require("perigee.core.json")

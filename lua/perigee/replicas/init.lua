@@ -2,7 +2,7 @@
 -- their news. Redis only carries messages. Each replica numbers its own, and a gap in the numbers,
 -- whatever its cause, is mended by snapshots in both directions.
 local channels = require("perigee.replicas.channel")
-local discovery = require("perigee.control.discovery")
+local discovery = require("perigee.discovery")
 local json = require("perigee.core.json")
 local load = require("perigee.replicas.load")
 local member = require("perigee.fleet.member")

@@ -2,7 +2,7 @@
 local answer = require("perigee.request.answer")
 local edits = require("perigee.request.edits")
 local failures = require("perigee.request.failures")
-local guard = require("perigee.scripts.guard")
+local guard = require("perigee.sandbox.guard")
 
 local M = {}
 

@@ -11,7 +11,7 @@ local split = require("perigee.split")
 local tables = require("perigee.util.tables")
 local task = require("perigee.core.task")
 local timeline = require("perigee.request.timeline")
-local tokenizer = require("perigee.precise.tokenizer")
+local tokenizer = require("perigee.prompt.tokenizer")
 
 local M = {}
 

@@ -16,10 +16,10 @@ local result = require("perigee.request.result")
 local retries = require("perigee.request.retries")
 local rival = require("perigee.request.rival")
 local routing = require("perigee.request.routing")
-local stage_metrics = require("perigee.metrics.stages")
+local stage_metrics = require("perigee.split.metrics")
 local split = require("perigee.split")
 local timeline = require("perigee.request.timeline")
-local tokenizer = require("perigee.precise.tokenizer")
+local tokenizer = require("perigee.prompt.tokenizer")
 local trace = require("perigee.request.trace")
 
 local M = {}

@@ -2,7 +2,7 @@
 -- once, until the next edit.
 local ffi = require("ffi")
 local fleet = require("perigee.fleet")
-local ids = require("perigee.precise.ids")
+local ids = require("perigee.prompt.ids")
 
 local floor = math.floor
 

@@ -55,7 +55,7 @@ local M = {}
 ---@field ctx? table
 ---@field has_timeline boolean something will read it
 ---@field is_traced boolean
----@field counts_stages boolean see perigee.metrics.stages
+---@field counts_stages boolean see perigee.split.metrics
 ---@field recorder? perigee.Recorder
 ---@field trace? string see perigee.traces.context
 ---@field waits? perigee.Wait[] in monotonic time

@@ -1,5 +1,5 @@
 -- Reads every backend's metrics from the control thread, each in a task and at times of its own.
-local discovery = require("perigee.control.discovery")
+local discovery = require("perigee.discovery")
 local system = require("perigee.core.system")
 local targets = require("perigee.scraping.target")
 local task = require("perigee.core.task")

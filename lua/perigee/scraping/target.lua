@@ -1,5 +1,5 @@
 -- One backend as the control thread scrapes it: what it last said, and who is told.
-local discovery = require("perigee.control.discovery")
+local discovery = require("perigee.discovery")
 local download = require("perigee.scraping.download")
 local engine_call = require("perigee.fleet.call")
 local engines = require("perigee.fleet.engine")

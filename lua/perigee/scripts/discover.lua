@@ -1,6 +1,6 @@
 -- Calls a script's `discover`, and checks the backends that it returns.
 local backends = require("perigee.options.backends")
-local guard = require("perigee.scripts.guard")
+local guard = require("perigee.sandbox.guard")
 
 local M = {}
 

@@ -1,7 +1,7 @@
 -- Compiles a version's files, each with globals and a `require` of its own.
 local api = require("perigee.api")
 local cjson = require("cjson")
-local sandbox = require("perigee.scripts.sandbox")
+local sandbox = require("perigee.sandbox")
 local system = require("perigee.core.system")
 local text = require("perigee.util.text")
 local typography = require("perigee.scripts.typography")

@@ -1,7 +1,7 @@
 -- One version of the scripts: a snapshot of the directory, loaded and validated in this Lua state.
 -- Loading changes nothing outside the version, until `commit`.
 local chain = require("perigee.scripts.chain")
-local guard = require("perigee.scripts.guard")
+local guard = require("perigee.sandbox.guard")
 local members = require("perigee.fleet.member")
 local metrics = require("perigee.api.metrics")
 local modules = require("perigee.scripts.modules")

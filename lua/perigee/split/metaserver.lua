@@ -4,7 +4,7 @@ local answer = require("perigee.request.answer")
 local core_exchange = require("perigee.core.exchange")
 local core_trace = require("perigee.core.trace")
 local json = require("perigee.core.json")
-local messages = require("perigee.messages")
+local messages = require("perigee.threads.messages")
 local router = require("perigee.request.router")
 local thread = require("perigee.core.thread")
 

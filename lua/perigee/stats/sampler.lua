@@ -1,5 +1,5 @@
 -- Takes snapshots of the running fleet. Each one's rates cover the time since the one before.
-local discovery = require("perigee.control.discovery")
+local discovery = require("perigee.discovery")
 local fleet = require("perigee.fleet")
 local members = require("perigee.fleet.member")
 local scraping = require("perigee.scraping")

@@ -1,5 +1,5 @@
 -- What `on_stats` and `on_backend` are given, made from fake backends.
-local events = require("perigee.control.events")
+local events = require("perigee.discovery.events")
 local snapshots = require("perigee.stats.snapshot")
 local tables = require("perigee.util.tables")
 

@@ -1,6 +1,6 @@
 -- /admin/backends: the fleet, with each backend's load and figures.
 local core_backend = require("perigee.core.backend")
-local discovery = require("perigee.control.discovery")
+local discovery = require("perigee.discovery")
 local figures = require("perigee.scraping.figures")
 local fleet = require("perigee.fleet")
 local health = require("perigee.fleet.health")

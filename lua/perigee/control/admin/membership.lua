@@ -1,6 +1,6 @@
 -- POST and DELETE /admin/backends: the backends that the operator adds while the router runs.
 local backends = require("perigee.options.backends")
-local discovery = require("perigee.control.discovery")
+local discovery = require("perigee.discovery")
 local json = require("perigee.core.json")
 local reply = require("perigee.control.admin.reply")
 local router = require("perigee.request.router")

@@ -1,6 +1,6 @@
 -- The flags of `perigee simulate`. Those of an engine and of the router are their own.
 local cpus = require("perigee.options.cpus")
-local engine_options = require("perigee.commands.engine").OPTIONS
+local engine_options = require("perigee.engine.flags").OPTIONS
 local mooncake = require("perigee.simulation.traces.mooncake")
 local process = require("perigee.core.process")
 local router_options = require("perigee.options.definitions")

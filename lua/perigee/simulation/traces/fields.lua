@@ -1,9 +1,11 @@
 -- The members that both trace formats have.
 local json = require("perigee.core.json")
+local recording_format = require("perigee.export.recording_format")
 local text = require("perigee.util.text")
 
-local M = { MAX_TOKENS = 10000000 }
+local M = {}
 
+local MAX_TOKENS = recording_format.MAX_TOKENS
 local MAX_MILLISECONDS = 1e14
 
 ---@param name string
@@ -28,8 +30,8 @@ end
 ---@return string? problem
 local function check_length(line, name, least)
   local value = line[name]
-  if type(value) ~= "number" or value % 1 ~= 0 or value < least or value > M.MAX_TOKENS then
-    return M.wrong(name, ("a whole number from %d to %d"):format(least, M.MAX_TOKENS), value)
+  if type(value) ~= "number" or value % 1 ~= 0 or value < least or value > MAX_TOKENS then
+    return M.wrong(name, ("a whole number from %d to %d"):format(least, MAX_TOKENS), value)
   end
 end
 

@@ -1,9 +1,11 @@
 -- What --record-trace writes. Its hashes are of bytes, and a trace's blocks are of tokens: so each
 -- hash is given a position in tokens by the first request that has it, and keeps that.
 local fields = require("perigee.simulation.traces.fields")
+local recording_format = require("perigee.export.recording_format")
 
-local M = { VERSION = 1, LINE_START = '{"perigee_trace":' }
+local M = {}
 
+local VERSION, LINE_START = recording_format.VERSION, recording_format.LINE_START
 local BLOCK_TOKENS = 64
 local HASH_DIGITS = 8
 local DIGIT_VALUES = {}
@@ -29,8 +31,8 @@ Format.__index = Format
 ---@param source string
 ---@return boolean
 function M.is_cut_short(source)
-  local start = source:sub(1, #M.LINE_START)
-  return start ~= "" and start == M.LINE_START:sub(1, #start) and not source:find("}", 1, true)
+  local start = source:sub(1, #LINE_START)
+  return start ~= "" and start == LINE_START:sub(1, #start) and not source:find("}", 1, true)
 end
 
 ---@param first_line table
@@ -46,11 +48,11 @@ end
 ---@return string? problem
 function Format:read(line)
   local version, run, blocks = line.perigee_trace, line.run, line.blocks
-  if type(version) == "number" and version > M.VERSION then
+  if type(version) == "number" and version > VERSION then
     local template = "a newer Perigee recorded it, in version %g of the format; this one reads %d"
-    return nil, template:format(version, M.VERSION)
-  elseif version ~= M.VERSION then
-    return nil, fields.wrong("perigee_trace", tostring(M.VERSION), version)
+    return nil, template:format(version, VERSION)
+  elseif version ~= VERSION then
+    return nil, fields.wrong("perigee_trace", tostring(VERSION), version)
   elseif type(run) ~= "string" then
     return nil, fields.wrong("run", "a string", run)
   elseif type(blocks) ~= "string" or not blocks:find("^%x*$") or #blocks % HASH_DIGITS ~= 0 then

@@ -1,10 +1,10 @@
 -- /prometheus/metrics: a split fleet's requests and legs, under the names that TensorRT-LLM's
 -- disaggregated server gives them. The core counts the legs.
 local core = require("perigee.core.stages")
-local perf = require("perigee.perf")
+local perf = require("perigee.split.perf")
 local registry = require("perigee.core.registry")
 local router = require("perigee.request.router")
-local scrapes = require("perigee.metrics.serve")
+local scrapes = require("perigee.exchange.scrapes")
 local system = require("perigee.core.system")
 
 local M = {}

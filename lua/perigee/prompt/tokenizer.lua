@@ -1,14 +1,14 @@
 -- Has an engine tokenize a request's prompt, once, before it is routed.
-local breakers = require("perigee.precise.breaker")
+local breakers = require("perigee.prompt.breaker")
 local exact = require("perigee.core.exact")
 local fleet = require("perigee.fleet")
 local health = require("perigee.fleet.health")
-local ids = require("perigee.precise.ids")
+local ids = require("perigee.prompt.ids")
 local json = require("perigee.core.json")
 local log = require("perigee.util.log")
 local metrics = require("perigee.metrics.precise")
 local prompt = require("perigee.request.prompt")
-local question = require("perigee.precise.question")
+local question = require("perigee.prompt.question")
 
 local M = {}
 

@@ -1,7 +1,7 @@
 -- The one place where a script's code is called: under its budget, timed, and with its errors
 -- located.
 local log = require("perigee.util.log")
-local sandbox = require("perigee.scripts.sandbox")
+local sandbox = require("perigee.sandbox")
 local task = require("perigee.core.task")
 
 local enter, leave, xpcall = task.enter_script, task.leave_script, xpcall

@@ -4,7 +4,7 @@ local failures = require("perigee.request.failures")
 local fleet = require("perigee.fleet")
 local ids = require("perigee.fleet.ids")
 local json = require("perigee.core.json")
-local questions = require("perigee.questions")
+local questions = require("perigee.threads.questions")
 local router = require("perigee.request.router")
 local tables = require("perigee.util.tables")
 

@@ -1,5 +1,5 @@
 -- Questions from any thread to the control thread, which answers each in a task of its own.
-local messages = require("perigee.messages")
+local messages = require("perigee.threads.messages")
 local task = require("perigee.core.task")
 local thread = require("perigee.core.thread")
 

@@ -1,7 +1,7 @@
 -- Asks each engine what it is and, unless its source said, what it serves.
 local cjson = require("cjson")
 local engine_call = require("perigee.fleet.call")
-local health_probe = require("perigee.health.probe")
+local health_probe = require("perigee.fleet.probe")
 local profiles = require("perigee.profiles")
 local system = require("perigee.core.system")
 local tables = require("perigee.util.tables")

@@ -1,5 +1,5 @@
 -- The worker threads, as the control thread commands them.
-local messages = require("perigee.messages")
+local messages = require("perigee.threads.messages")
 local task = require("perigee.core.task")
 local thread = require("perigee.core.thread")
 

@@ -2,14 +2,14 @@
 -- scripts. Tells every thread of each change.
 local backends = require("perigee.options.backends")
 local node = require("perigee.node")
-local probing = require("perigee.control.probing")
+local probing = require("perigee.discovery.probing")
 local request_metrics = require("perigee.metrics.requests")
 local server = require("perigee.core.server")
-local stage_metrics = require("perigee.metrics.stages")
+local stage_metrics = require("perigee.split.metrics")
 local system = require("perigee.core.system")
 local tables = require("perigee.util.tables")
 local task = require("perigee.core.task")
-local workers = require("perigee.control.workers")
+local workers = require("perigee.threads.workers")
 
 local M = {}
 

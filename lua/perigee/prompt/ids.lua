@@ -4,7 +4,7 @@ local exact = require("perigee.core.exact")
 local fleet = require("perigee.fleet")
 local hash = require("perigee.core.hash").hash
 local metrics = require("perigee.metrics.precise")
-local question = require("perigee.precise.question")
+local question = require("perigee.prompt.question")
 
 local M = {}
 
@@ -19,7 +19,7 @@ function M.salt(s)
 end
 
 ---@param s perigee.State
----@param members string from perigee.precise.question
+---@param members string from perigee.prompt.question
 ---@return integer
 function M.stamp(s, members)
   return hash(members, hash(M.salt(s), hash(s.model)))
