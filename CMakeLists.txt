@@ -22,6 +22,7 @@ if(PERIGEE_SANITIZE)
   add_compile_definitions(PG_SANITIZED)
 endif()
 
+include(cmake/hardening.cmake)
 include(cmake/dependencies.cmake)
 include(cmake/embed.cmake)
 
@@ -59,6 +60,7 @@ include(cmake/package.cmake)
 if(PERIGEE_TESTS)
   enable_testing()
   add_subdirectory(tests/unit)
+  add_subdirectory(tests/hardening)
 endif()
 
 if(PERIGEE_BENCH)

@@ -8,6 +8,7 @@ PATH=/usr/sbin:/usr/bin:/sbin:/bin:$PATH
 unset "${!PERIGEE_@}" "${!OTEL_@}"
 
 folder=$1
+hardening=$(realpath "$(dirname "$0")/../hardening/check.sh")
 CONFIG=/etc/perigee/perigee.yaml
 POLICY=/etc/perigee/scripts/by_header.lua
 UNIT=/usr/lib/systemd/system/perigee.service
@@ -103,6 +104,10 @@ check_package() {
   serves_policy "$(sed -n 's/^User=//p' "$UNIT")" "${command[@]}"
 }
 
+check_hardening() {
+  quietly "$hardening" /usr/bin/perigee
+}
+
 check_dependencies() {
   local depends
   depends=$(dpkg-query --show --showformat='${Depends}' perigee)
@@ -150,7 +155,7 @@ cd /
 quietly dpkg --no-triggers --purge perigee
 rm -rf /etc/perigee /var/lib/perigee
 
-checks=(clone cmake_install package dependencies unit manual users_files_stay)
+checks=(clone cmake_install package hardening dependencies unit manual users_files_stay)
 for check in "${checks[@]}"; do
   "check_$check"
   echo "passed: ${check//_/ }"
