@@ -29,7 +29,7 @@ need "fortified calls" ' __[a-z]+_chk(@|$)'
 # guards that are larger than any frame of ours, and so need no probes.
 if grep -q 'Machine:.*X86-64' <<<"$elf"; then
   steps=$(objdump --disassemble --no-show-raw-insn "$program" |
-    grep -oP '\ssub +\$0x\K[0-9a-f]{4,8}(?=,%rsp$)' | sort -u) || true
+    grep -oP '\ssub +.0x\K[0-9a-f]{4,8}(?=,%rsp$)' | sort -u) || true
   [[ $steps == 1000 ]] || lacks "stack clash protection"
 fi
 exit "$status"
