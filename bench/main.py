@@ -3,12 +3,11 @@
 Each router has one worker and one CPU to itself. Two near-free engines and the client share
 another CPU; all traffic is on loopback. The figures are the CPU time or the resident memory of all
 the router's processes, or delays. Every answer and every stream event is checked, and one error
-fails the run, unless an engine was killed. A missed target does not. Absolute figures move between
-runs, so compare within one.
+fails the run, unless an engine was killed; after a peer's, the others still finish. A missed target
+does not fail it. Absolute figures move between runs, so compare within one.
 """
 
 import argparse
-import contextlib
 import importlib
 import os
 import shlex
@@ -16,15 +15,15 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from driver import command_line, report
-from driver.command_line import between, progress
+from driver import BenchError, command_line, report, rounds
+from driver.command_line import between
 from driver.rig import Rig
 
 BENCH = Path(__file__).resolve().parent
 
 EXAMPLE = """
 example: one load, quickly, with a profile of each router
-  bench/run.sh --loads chat_1kb --routers perigee,nginx --rounds 2 --seconds 1 --perf /tmp/perf
+  bench/run.sh --loads chat_1kb --routers perigee,nginx --rounds 9 --perf /tmp/perf
   perf report --input /tmp/perf/chat_1kb.perigee.data
 """
 
@@ -35,11 +34,13 @@ def discover(package):
     return {name: importlib.import_module(f"{package}.{name}") for name in names}
 
 
-def some_of(known):
+def some_of(known, **groups):
     def choose(text):
-        names = text.replace(",", " ").split()
+        names = [n for word in text.replace(",", " ").split() for n in groups.get(word, [word])]
         if not names or not known.keys() >= set(names):
-            raise argparse.ArgumentTypeError(f"choose from {', '.join(known)}, not '{text}'")
+            raise argparse.ArgumentTypeError(
+                f"choose from {', '.join([*known, *groups])}, not '{text}'"
+            )
         return {name: known[name] for name in names}
 
     return {"type": choose, "default": known, "metavar": "A,B"}
@@ -58,9 +59,9 @@ def parse_options():
     routers = discover("routers")
     listing = [
         "loads:",
-        *(f"  {name:<18}{load.title}" for name, load in loads.items()),
+        *(f"  {name:<16}{load.title}" for name, load in loads.items()),
         "\nrouters:",
-        *(f"  {name:<18}{router.__doc__.splitlines()[0]}" for name, router in routers.items()),
+        *(f"  {name:<16}{router.__doc__.splitlines()[0]}" for name, router in routers.items()),
         EXAMPLE,
     ]
     parser = argparse.ArgumentParser(
@@ -70,15 +71,15 @@ def parse_options():
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     add = parser.add_argument
-    add("--loads", **some_of(loads), help="default: all")
+    speed = [name for name, load in loads.items() if load.is_speed]
+    add("--loads", **some_of(loads, speed=speed), help=f"default: all. speed: {', '.join(speed)}")
     add("--routers", **some_of(routers), help="default: all")
-    add("--rounds", type=between(int, 1, 1000), default=5, metavar="N", help="default: 5")
+    add("--rounds", type=between(int, 1, 1000), metavar="N", help="default: each load's own")
     add(
         "--seconds",
         type=between(float, 0.1, 3600),
-        default=2,
         metavar="S",
-        help="length of a round, after which open requests finish; default: 2",
+        help="length of a round, after which open requests finish; default: each load's own",
     )
     add(
         "--cpus",
@@ -100,6 +101,7 @@ def parse_options():
         metavar="ARGS",
         help="for `perf record`; default: --perf-args=-g",
     )
+    add("--perf-seconds", type=between(float, 0.1, 3600), default=2, metavar="S", help="default: 2")
     # For run.sh.
     add("--list-packages", action="store_true", help=argparse.SUPPRESS)
     return command_line.parse_with_binary(parser)
@@ -110,35 +112,6 @@ def packages(options):
     if options.perf and not shutil.which("perf"):
         names.add("linux-perf")
     return sorted(names)
-
-
-def run_load(rig, load_name, load, options):
-    routers = {name: r for name, r in options.routers.items() if load.only_for in (None, name)}
-    names = list(routers)
-    if not names:
-        progress(f"{load_name} is left out, since it is only for {load.only_for}")
-        return {}
-    samples = {name: [] for name in names}
-    with contextlib.ExitStack() as stack:
-        warm = {
-            name: stack.enter_context(load.prepare(rig, name, router))
-            for name, router in routers.items()
-        }
-        for index in range(options.rounds):
-            # Each round starts with another router, so that drift favours none.
-            first = index % len(names)
-            for name in names[first:] + names[:first]:
-                checked = getattr(routers[name], "checked", contextlib.nullcontext)
-                with warm[name]() as server, checked(server):
-                    samples[name].append(load.measure(rig, server, options.seconds))
-            latest = (f"{name} {report.figure(samples[name][-1].value)}" for name in names)
-            progress(f"{load_name} {index + 1}/{options.rounds}: {', '.join(latest)}")
-        for name in names if options.perf else []:
-            path = options.perf / f"{load_name}.{name}.data"
-            with warm[name]() as server, rig.profile(server, path):
-                load.measure(rig, server, options.seconds)
-            progress(f"wrote {path}")
-    return samples
 
 
 def run(options):
@@ -152,10 +125,13 @@ def run(options):
     ):
         rig.start()
         for name, load in options.loads.items():
-            if samples := run_load(rig, name, load, options):
-                results[name] = samples
-                report.print_load(name, load, samples)
+            result = rounds.run(rig, name, load)
+            if result.routers:
+                results[name] = result
+                report.print_load(name, load, result)
     report.print_targets(options.loads, results)
+    if failed := [f"{peer} in {name}" for name in results for peer in results[name].failed]:
+        raise BenchError(f"these failed, and have no figures: {', '.join(failed)}")
 
 
 def main():

@@ -115,3 +115,8 @@ def conversations(size, messages, variants=VARIANTS, **options):
         history[1]["content"] = CHAT_MARK + history[1]["content"][len(CHAT_MARK) :]
         history[-1]["content"] = TURN_MARK + history[-1]["content"][len(TURN_MARK) :]
     return [encode(body) for body in bodies]
+
+
+def short_conversations(**options):
+    """Of 1 KB, and as many as bench-client takes."""
+    return conversations(1024, messages=4, variants=256, **options)

@@ -34,13 +34,13 @@ def resident_bytes(pid):
 class Process:
     """Leads a process group of its own, which ends with the `with` block."""
 
-    def __init__(self, name, command, cpu, log, stdout=None):
+    def __init__(self, name, command, cpu, log, stdout=None, stdin=subprocess.DEVNULL):
         self.name = name
         self.log = log
         with log.open("w") as output:
             self.child = subprocess.Popen(
                 ["taskset", "--cpu-list", str(cpu), *map(str, command)],
-                stdin=subprocess.DEVNULL,
+                stdin=stdin,
                 stdout=stdout or output,
                 stderr=output,
                 text=True,
@@ -75,14 +75,16 @@ class Process:
         """The first process's, as folders of /proc."""
         return list(Path(f"/proc/{self.child.pid}/task").iterdir())
 
-    def thread_named(self, word):
-        found = [path for path in self.threads() if word in (path / "comm").read_text()]
-        if len(found) != 1:
-            raise BenchError(f"{len(found)} threads of {self.name} are named {word}, not one")
-        return found[0]
+    def workers(self):
+        """Perigee's threads that serve requests."""
+        found = [path for path in self.threads() if "worker" in (path / "comm").read_text()]
+        if not found:
+            raise BenchError(f"no thread of {self.name} is named as a worker")
+        return sorted(found)
 
-    def thread_cpu_seconds(self, word):
-        return int((self.thread_named(word) / "schedstat").read_text().split()[0]) / 1e9
+    def worker_cpu_seconds(self):
+        """Each one's."""
+        return [int((path / "schedstat").read_text().split()[0]) / 1e9 for path in self.workers()]
 
     def cpu_seconds(self):
         return sum(map(cpu_nanoseconds, self.pids())) / 1e9

@@ -7,6 +7,8 @@ import subprocess
 from pathlib import Path
 from statistics import median
 
+from driver.estimate import estimate, ratios, values
+
 BASELINE = "nginx"
 SUBJECT = "perigee"
 MOST_COLUMNS = 8
@@ -15,7 +17,7 @@ MOST_COLUMNS = 8
 def figure(number):
     if number is None:
         return "-"
-    decimals = 0 if number >= 100 else 1 if number >= 10 else 2
+    decimals = 0 if abs(number) >= 100 else 1 if abs(number) >= 10 else 2
     return f"{number:,.{decimals}f}"
 
 
@@ -50,48 +52,61 @@ def print_setup(options):
     print_machine()
     print("- Routers:", ", ".join(versions))
     print("- Router on CPU {}; engines and client on CPU {}".format(*options.cpus))
-    print(f"- Median of {options.rounds} interleaved rounds of {options.seconds:g} s\n", flush=True)
+    print("- Medians of interleaved rounds; a ratio is taken round by round")
+    print(
+        "- In brackets, the median's 95% interval; of five rounds or fewer, their range\n",
+        flush=True,
+    )
 
 
-def ratio(samples, name):
-    """Of the medians; None without a baseline to compare with."""
-    if name not in samples or BASELINE not in samples:
-        return None
-    own, baseline = (median(sample.value for sample in samples[key]) for key in (name, BASELINE))
-    return own / baseline if baseline > 0 else None
+def with_interval(rounds, form=figure):
+    found = estimate(rounds)
+    interval = f" ({form(found.low)} to {form(found.high)})" if len(rounds) > 1 else ""
+    return form(found.median) + interval
 
 
 def middle(rounds, heading):
     """The median of the rounds that have this figure."""
-    known = [sample.context[heading] for sample in rounds if sample.context[heading] is not None]
+    known = values(rounds, heading)
     return median(known) if known else None
 
 
-def print_load(name, load, samples):
-    """`samples` maps each router to its rounds."""
-    headings = list(next(iter(samples.values()))[0].context)
-    rows = [["router", load.unit, "min to max", f"vs {BASELINE}", *headings]]
-    for router, rounds in samples.items():
-        values = [sample.value for sample in rounds]
-        relative = ratio(samples, router)
-        rows.append(
-            [
-                router,
-                figure(median(values)),
-                f"{figure(min(values))} to {figure(max(values))}",
-                "-" if relative is None else f"{relative:.2f}x",
-                *(figure(middle(rounds, key)) for key in headings),
-            ]
-        )
-    print(f"{name}: {load.title}\n")
-    table(rows if len(rows[0]) <= MOST_COLUMNS else list(zip(*rows, strict=True)))
+def print_load(name, load, result):
+    samples = result.samples
+    print(f"{name}: {load.title}; rounds: {result.rounds}\n")
+    if samples:
+        headings = list(next(iter(samples.values()))[0].context)
+        baseline = samples.get(load.baseline)
+        rows = [["router", load.unit, f"times {load.baseline}", *headings]]
+        for router, rounds in samples.items():
+            is_compared = baseline and rounds is not baseline and min(values(baseline)) > 0
+            rows.append(
+                [
+                    router,
+                    with_interval(values(rounds)),
+                    with_interval(ratios(rounds, baseline)) if is_compared else "-",
+                    *(figure(middle(rounds, key)) for key in headings),
+                ]
+            )
+        table(rows if len(rows[0]) <= MOST_COLUMNS else list(zip(*rows, strict=True)))
+    for router, reason in result.left_out.items():
+        print(f"**LEFT OUT: {router}**: {reason}\n", flush=True)
+
+
+def verdict(rounds, most):
+    found = estimate(rounds)
+    is_close = found.low <= most < found.high
+    return ("met" if found.median <= most else "MISSED") + (
+        ", within the noise" if is_close else ""
+    )
 
 
 def print_targets(loads, results):
     rows = [["load", "figure", SUBJECT, "at most", "target"]]
-    for name, samples in results.items():
-        for what, value, most in loads[name].targets(samples):
-            verdict = "met" if value <= most else "MISSED"
-            rows.append([name, what, f"{value:.3f}", f"{most:.2f}", verdict])
+    for name, result in results.items():
+        for what, rounds, most in loads[name].targets(result.samples, result.routers):
+            shown = with_interval(rounds, "{:.3f}".format) if rounds else "-"
+            judged = verdict(rounds, most) if rounds else "NOT JUDGED"
+            rows.append([name, what, shown, f"{most:.2f}", judged])
     if len(rows) > 1:
         table(rows)

@@ -1,5 +1,6 @@
 """The test bed: a router alone on one CPU; two engines and the client on another."""
 
+import argparse
 import contextlib
 import http.client
 import ipaddress
@@ -13,7 +14,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from driver import BenchError, pages, streams
+from driver import BenchError, pages, report, streams
 from driver.process import Process
 
 ENGINES = 2
@@ -33,9 +34,9 @@ class Site:
     engines: list  # "127.0.0.1:PORT"
     spares: list  # the same, for when no other engine is left
     folder: Path  # for its configuration
-    perigee: Path
     perigee_flags: dict  # in place of its usual ones
     roles: dict  # of those engines that are halves of a split fleet
+    options: argparse.Namespace  # the command line's
 
 
 @dataclass
@@ -58,6 +59,8 @@ class Engine(Server):
 class Router(Server):
     admin_port: int
     engines: list  # of Engine, the spares last
+    is_perigee: bool
+    perigee_flags: dict
 
     def living_engines(self):
         return [engine for engine in self.engines if engine.process.child.poll() is None]
@@ -110,12 +113,17 @@ class Client:
         return line.strip()
 
     def wait_until(self, state):
-        """The state is "held" or "flowing"."""
+        """The state is "ready", "held" or "flowing"."""
         if self._line() != state:
             raise BenchError("the streams ended before all were open")
 
+    def go(self):
+        """After a lead-in, starts what is counted."""
+        print(file=self.process.child.stdin, flush=True)
+
     def counts(self):
-        """Waits for the end. Returns answers, tokens, reads and seconds."""
+        """Waits for the end. Returns answers, tokens, reads and seconds, and the p50 and p99 of the
+        seconds that an answer took."""
         return json.loads(self._line())
 
     def streams(self):
@@ -156,31 +164,40 @@ class Rig(contextlib.ExitStack):
         """A fresh process of a router, ready to serve, for a `with` block."""
         engines = engines or self.engines
         addresses = addresses_of(engines), addresses_of(spares)
-        perigee = self.options.perigee, dict(perigee_flags)
+        flags = dict(perigee_flags)
         roles = {address: e.role for e in engines if e.role for address in e.addresses}
-        site = Site(*free_ports(2), *addresses, self.folder / name, *perigee, roles)
+        site = Site(*free_ports(2), *addresses, self.folder / name, flags, roles, self.options)
         site.folder.mkdir(exist_ok=True)
         with self._process(name, router.command(site), self.router_cpu) as process:
-            server = Router(name, site.port, process, site.admin_port, [*engines, *spares])
+            is_perigee = router is self.options.routers.get(report.SUBJECT)
+            fleet = [*engines, *spares]
+            server = Router(name, site.port, process, site.admin_port, fleet, is_perigee, flags)
             wait_for_completion(server)
             yield server
 
     def leave_worker_alone(self, server):
         """As on a machine with a core to spare: Perigee's other threads join the load."""
-        worker = server.process.thread_named("worker")
+        (worker,) = server.process.workers()
         for thread in server.process.threads():
             if thread != worker:
                 os.sched_setaffinity(int(thread.name), {self.load_cpu})
 
     @contextlib.contextmanager
-    def client(self, server, bodies, connections, seconds):
+    def client(self, server, bodies, connections, seconds, lead_in=0):
+        """With a lead-in, it has run for that many seconds, and waits for `go`. It then keeps its
+        connections to the end of the `with` block."""
         path = self.folder / "bodies.jsonl"
         path.write_bytes(b"\n".join(bodies))
         program = self.options.build_dir / "bench/bench-client"
         command = [program, server.port, path, connections, max(1, round(seconds * 1000))]
-        log = self.folder / "client.log"
-        with Process("the client", command, self.load_cpu, log, subprocess.PIPE) as process:
-            yield Client(process, [server, *server.engines])
+        command += [round(lead_in * 1000)] if lead_in else []
+        log = self.folder / f"{server.name}-client.log"
+        pipes = subprocess.PIPE, subprocess.PIPE
+        with Process("the client", command, self.load_cpu, log, *pipes) as process:
+            client = Client(process, [server, *getattr(server, "engines", [])])
+            if lead_in:
+                client.wait_until("ready")
+            yield client
 
     @contextlib.contextmanager
     def holding(self, server, bodies, connections, seconds=0):

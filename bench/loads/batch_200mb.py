@@ -5,10 +5,10 @@ import re
 import tempfile
 import time
 from pathlib import Path
-from statistics import median
 
 from driver import BenchError, pages, report
 from driver.chats import chats
+from driver.estimate import values
 from driver.load import Load, Sample
 
 LINES, LINE_SIZE = 50_000, 4000
@@ -108,8 +108,8 @@ class BatchMemory(Load):
         check_output(server.port, batch)
         return Sample((peak_bytes(server.process) - idle) / 1e6, context)
 
-    def targets(self, samples):
-        yield "added MB", median(sample.value for sample in samples[report.SUBJECT]), MOST_MB
+    def targets(self, samples, _routers):
+        yield "added MB", values(samples[report.SUBJECT]), MOST_MB
 
 
 LOAD = BatchMemory(

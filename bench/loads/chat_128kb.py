@@ -1,9 +1,11 @@
-from driver.chats import chats
-from driver.load import CpuPerRequest
+from driver.chats import conversations
+from driver.load import CpuPerChat
 
-LOAD = CpuPerRequest(
-    title="128 KB chats of 32 messages on 32 connections",
+LOAD = CpuPerChat(
+    title="128 KB chats of 32 messages on 32 connections, a quarter of them new",
     target=1.25,
-    make_bodies=lambda: chats(128 * 1024, messages=32, max_tokens=32),
+    rust_target=0.5,
+    is_speed=True,
+    make_bodies=lambda: conversations(128 * 1024, messages=32, max_tokens=32),
     connections=32,
 )

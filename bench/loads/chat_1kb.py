@@ -1,9 +1,11 @@
-from driver.chats import chats
-from driver.load import CpuPerRequest
+from driver.chats import short_conversations
+from driver.load import CpuPerChat
 
-LOAD = CpuPerRequest(
-    title="1 KB chats on 64 connections",
-    target=1.0,
-    make_bodies=lambda: chats(1024, messages=2, max_tokens=32),
+LOAD = CpuPerChat(
+    title="1 KB chats of 4 messages on 64 connections, a quarter of them new",
+    target=0.9,
+    rust_target=0.5,
+    is_speed=True,
+    make_bodies=lambda: short_conversations(max_tokens=32),
     connections=64,
 )

@@ -1,10 +1,10 @@
 import contextlib
 import functools
 from pathlib import Path
-from statistics import median
 
-from driver import BenchError, prefixes, report
+from driver import BenchError, prefixes, report, scripts
 from driver.chats import conversations
+from driver.estimate import values
 from driver.load import WARM_UP_SECONDS, Load, Sample
 
 BACKENDS = 1000
@@ -13,6 +13,7 @@ BODY_BYTES, MESSAGES, VARIANTS = 4096, 4, 256
 SYSTEM_TOKENS = BODY_BYTES / MESSAGES / 4
 MOST_MICROSECONDS = 50
 FLAGS = {"--routing-logic": "adaptive", "--script-dir": Path(__file__).parent.parent / "plugins"}
+TRIVIAL = scripts.routing_by("fewest_inflight")
 
 
 class Decision(Load):
@@ -31,7 +32,7 @@ class Decision(Load):
         with (
             rig.engine("fleet", BACKENDS) as fleet,
             rig.router(name, router, [fleet], perigee_flags=FLAGS) as server,
-            rig.router(f"{name}-with-two", router) as self.small,
+            rig.router(f"{name}-with-two", router, perigee_flags=TRIVIAL) as self.small,
         ):
             rig.leave_worker_alone(server)
             rig.leave_worker_alone(self.small)
@@ -51,15 +52,15 @@ class Decision(Load):
 
     def _worker_cost(self, rig, server, seconds):
         """Its microseconds for each request, and the requests in a second."""
-        before = server.process.thread_cpu_seconds("worker")
+        before = sum(server.process.worker_cpu_seconds())
         with rig.client(server, self.bodies, self.connections, seconds) as client:
             counts = client.counts()
-        cpu = server.process.thread_cpu_seconds("worker") - before
+        cpu = sum(server.process.worker_cpu_seconds()) - before
         return 1e6 * cpu / counts["answers"], counts["answers"] / counts["seconds"]
 
-    def targets(self, samples):
+    def targets(self, samples, _routers):
         rounds = samples[report.SUBJECT]
-        yield self.unit, median(sample.value for sample in rounds), MOST_MICROSECONDS
+        yield self.unit, values(rounds), MOST_MICROSECONDS
 
 
 LOAD = Decision(

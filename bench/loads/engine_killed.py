@@ -7,6 +7,7 @@ from statistics import median
 
 from driver import BenchError, pages, report
 from driver.chats import chats
+from driver.estimate import values
 from driver.load import Load, Sample
 from driver.streams import milliseconds
 
@@ -97,11 +98,10 @@ class EngineKilled(Load):
             client.counts()
             return client.streams(), death
 
-    def targets(self, samples):
+    def targets(self, samples, _routers):
         if rounds := samples.get(report.SUBJECT):
-            yield "answers lost", sum(self.connections - sample.value for sample in rounds), 0
-            if (share := report.middle(rounds, SHARE)) is not None:
-                yield SHARE, share, self.target
+            yield "answers lost", [sum(self.connections - whole for whole in values(rounds))], 0
+            yield SHARE, values(rounds, SHARE), self.target
 
 
 LOAD = EngineKilled(

@@ -2,7 +2,7 @@ import contextlib
 import time
 from statistics import median
 
-from driver import BenchError, pages, report
+from driver import BenchError, pages, report, scripts
 from driver.chats import chats
 from driver.load import Load, Sample
 from driver.streams import milliseconds
@@ -48,7 +48,11 @@ class ScrapedFleet(Load):
 
     @contextlib.contextmanager
     def prepare(self, rig, name, router):
-        with rig.engine("fleet", BACKENDS) as fleet, rig.router(name, router, [fleet]) as server:
+        flags = scripts.routing_by("fewest_inflight")
+        with (
+            rig.engine("fleet", BACKENDS) as fleet,
+            rig.router(name, router, [fleet], perigee_flags=flags) as server,
+        ):
             rig.leave_worker_alone(server)
             serve_a_stream_from_each(rig, server)
             yield lambda: contextlib.nullcontext(server)

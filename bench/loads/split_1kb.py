@@ -4,6 +4,7 @@ import time
 
 from driver import BenchError, report
 from driver.chats import chats
+from driver.estimate import values
 from driver.load import WARM_UP_SECONDS, CpuPerRequest, Sample
 
 PROTOCOLS = ("nixl", "layerwise", "sglang", "trtllm")
@@ -41,6 +42,8 @@ class SplitChats(CpuPerRequest):
 
     unit = "CPU µs/unsplit request"
     only_for = report.SUBJECT
+    rounds, seconds = 15, 0.4
+    lead_in = 0  # the hand-offs are counted from the first request
 
     @contextlib.contextmanager
     def prepare(self, rig, name, router):
@@ -64,7 +67,7 @@ class SplitChats(CpuPerRequest):
             yield lambda: contextlib.nullcontext(unsplit)
             for protocol, server in self.turns if rig.options.perf else []:
                 with rig.profile(server, rig.options.perf / f"split_1kb.{protocol}.data"):
-                    super().measure(rig, server, rig.options.seconds)
+                    super().measure(rig, server, rig.options.perf_seconds)
 
     def measure(self, rig, _server, seconds):
         self.turns.rotate()
@@ -86,9 +89,9 @@ class SplitChats(CpuPerRequest):
     def count(self, counts):
         return counts["answers"], {"answers": counts["answers"]}
 
-    def targets(self, samples):
+    def targets(self, samples, _routers):
         for heading in (f"{protocol}, times {UNSPLIT}" for protocol in PROTOCOLS):
-            yield heading, report.middle(samples[report.SUBJECT], heading), MOST_TIMES_UNSPLIT
+            yield heading, values(samples[report.SUBJECT], heading), MOST_TIMES_UNSPLIT
 
 
 LOAD = SplitChats(

@@ -4,6 +4,7 @@ from pathlib import Path
 from statistics import median
 
 from driver import pages, report
+from driver.estimate import values
 from driver.load import Load, Sample
 
 VECTORS, AT_ONCE = 100_000, 1000
@@ -49,11 +50,10 @@ class Search(Load):
         }
         return Sample(times["clustered, 0.95"], times)
 
-    def targets(self, samples):
+    def targets(self, samples, _routers):
         rounds = samples[report.SUBJECT]
         for case in rounds[0].context:
-            figure = median(sample.context[case] for sample in rounds)
-            yield f"{self.unit} ({case})", figure, MOST_MILLISECONDS
+            yield f"{self.unit} ({case})", values(rounds, case), MOST_MILLISECONDS
 
 
 LOAD = Search(

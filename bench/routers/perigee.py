@@ -1,13 +1,11 @@
-"""Perigee with its defaults and its admin port, routing by a user's Lua policy (bench/scripts)"""
+"""Perigee with its defaults and its admin port: adaptive, recompute, metrics and timelines"""
 
 import contextlib
 import json
-from pathlib import Path
 
 from driver import BenchError, pages
 
 PACKAGES = []
-SCRIPTS = Path(__file__).resolve().parent.parent / "scripts"
 
 
 def version(options):
@@ -29,11 +27,12 @@ def command(site):
         "--admin-port": site.admin_port,
         "--workers": 1,
         "--drain-delay": "0",
-        "--script-dir": SCRIPTS,
-        "--routing-logic": "fewest_inflight",
         **site.perigee_flags,
     }
-    return [site.perigee, *(word for flag in flags.items() for word in flag if word is not None)]
+    return [
+        site.options.perigee,
+        *(word for flag in flags.items() for word in flag if word is not None),
+    ]
 
 
 def stream_counts(engine):
@@ -65,8 +64,13 @@ def faults(server, counts_before):
     )
     if estimated or not counted:
         yield "it did not read every answer's token counts"
-    if not json.loads(pages.fetch(server.admin_port, "/admin/requests?limit=1"))["requests"]:
+    if pages.total(page, "perigee_script_errors_total"):
+        yield "a script failed"
+    timelines = json.loads(pages.fetch(server.admin_port, "/admin/requests?limit=1"))["requests"]
+    if not timelines:
         yield "it kept no timelines"
+    elif "--script-dir" not in server.perigee_flags and timelines[0]["policy"] != "adaptive":
+        yield "it did not route by adaptive"
 
 
 @contextlib.contextmanager

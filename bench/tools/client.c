@@ -1,10 +1,14 @@
-/* bench-client PORT BODIES CONNECTIONS MILLISECONDS: posts chat requests to a loopback port and
- * checks every answer against what bench-engine sends. The first wrong, cut or missing one ends
- * the run with status 1.
+/* bench-client PORT BODIES CONNECTIONS MILLISECONDS [LEAD_IN]: posts chat requests to a loopback
+ * port and checks every answer against what bench-engine sends. The first wrong, cut or missing one
+ * ends the run with status 1.
  *
  * BODIES is a file with one body on each line, used in turn. Each connection repeats its request
  * until the time is up, then waits for its last answer, so the counts that it prints are exact.
  * If the bodies ask for held streams, it prints "held" once every connection has one.
+ *
+ * A lead-in is a run of that many milliseconds that is not counted. After it the client prints
+ * "ready" and waits for a line of input, and after its counts it waits for another. So the router's
+ * CPU can be read while nothing is under way, and no connection is being opened or closed.
  *
  * TURN_MARK in a body is new text in every request, and CHAT_MARK in every TURNS-th use of that
  * body. So a few bodies make conversations without end.
@@ -48,6 +52,7 @@ typedef struct {
     const request *asked; /* NULL once the connection has done its work */
     pg_buf received;      /* a whole answer, or an unfinished event */
     size_t number;        /* of the request, from 0 */
+    double sent_at;
     unsigned events;
     bool opening;
 } connection;
@@ -58,10 +63,13 @@ static request requests[MAX_BODIES];
 static size_t request_count, next_request;
 static connection *connections;
 static int connection_count, opened, held, flowing, finished;
-static uint64_t deadline, patience_ms = STALL_MS;
+static int duration_ms, lead_in_ms;
+static double started_at, deadline;
+static uint64_t patience_ms = STALL_MS;
 static pg_timer stall;
 static unsigned long long answers, tokens, reads;
 static pg_buf record;
+static pg_buf latencies; /* doubles */
 
 static bool contains(pg_str text, pg_str part)
 {
@@ -165,6 +173,7 @@ static void send_request(connection *conn)
     renew(conn->asked->turn_mark);
     conn->received.len = 0;
     conn->events = 0;
+    conn->sent_at = pg_clock_monotonic();
     pg_wire_send(&conn->socket, pg_buf_str(&conn->asked->bytes));
 }
 
@@ -185,10 +194,33 @@ static int on_answer_begin(llhttp_t *parser)
     return 0;
 }
 
+static void start_counting(int milliseconds)
+{
+    answers = tokens = reads = latencies.len = 0;
+    finished = 0;
+    started_at = pg_clock_monotonic();
+    deadline = started_at + milliseconds / 1e3;
+}
+
+static void end_lead_in(void)
+{
+    announce("ready");
+    if (getchar() != '\n')
+        pg_wire_fail("the input ended before the word to go");
+    lead_in_ms = 0;
+    start_counting(duration_ms);
+    for (int i = 0; i < connection_count; i++)
+        send_request(&connections[i]);
+}
+
 static void retire(connection *conn)
 {
     conn->asked = NULL;
-    if (++finished == connection_count)
+    if (++finished < connection_count)
+        return;
+    if (lead_in_ms)
+        end_lead_in();
+    else
         pg_loop_stop();
 }
 
@@ -197,6 +229,7 @@ static int on_answer(llhttp_t *parser)
     connection *conn = PG_OWNER(parser, connection, parser);
     const pg_chat_options *options = &conn->asked->options;
     pg_str body = pg_buf_str(&conn->received);
+    double now = pg_clock_monotonic(), latency = now - conn->sent_at;
 
     if (parser->status_code != 200)
         pg_wire_fail("status %d: %.*s", parser->status_code, EXCERPT(body));
@@ -210,7 +243,8 @@ static int on_answer(llhttp_t *parser)
         pg_wire_fail("an answer ended keep-alive");
     answers++;
     tokens += options->max_tokens;
-    if (pg_loop_now() < deadline && !options->hold)
+    pg_buf_add(&latencies, (pg_str){(const char *)&latency, sizeof latency});
+    if (now < deadline && !options->hold)
         send_request(conn);
     else
         retire(conn);
@@ -307,16 +341,47 @@ static void load_requests(const char *path)
         pg_wire_fail("%s holds no body", path);
 }
 
+static int ascending(const void *a, const void *b)
+{
+    double left = *(const double *)a, right = *(const double *)b;
+
+    return (left > right) - (left < right);
+}
+
+/* By nearest rank, once they are sorted. */
+static double latency_percentile(size_t percent)
+{
+    return answers ? ((const double *)latencies.ptr)[(answers * percent + 99) / 100 - 1] : 0;
+}
+
+static void print_counts(void)
+{
+    double seconds = pg_clock_monotonic() - started_at;
+
+    if (record.failed || latencies.failed)
+        pg_wire_fail("out of memory");
+    if (answers)
+        qsort(latencies.ptr, answers, sizeof(double), ascending);
+    printf("{\"answers\":%llu,\"tokens\":%llu,\"reads\":%llu,\"seconds\":%.6f,"
+           "\"p50\":%.9f,\"p99\":%.9f}\n",
+           answers, tokens, reads, seconds, latency_percentile(50), latency_percentile(99));
+    if (record.len)
+        fwrite(record.ptr, 1, record.len, stdout);
+    fflush(stdout);
+}
+
 int main(int argc, char **argv)
 {
     static pg_loop loop;
 
-    if (argc != 5)
-        pg_wire_fail("usage: bench-client PORT BODIES CONNECTIONS MILLISECONDS");
+    if (argc != 5 && argc != 6)
+        pg_wire_fail("usage: bench-client PORT BODIES CONNECTIONS MILLISECONDS [LEAD_IN]");
     address = pg_wire_loopback(pg_wire_argument(argv[1], "PORT", UINT16_MAX));
     load_requests(argv[2]);
     connection_count = pg_wire_argument(argv[3], "CONNECTIONS", MAX_CONNECTIONS);
-    int duration_ms = pg_wire_argument(argv[4], "MILLISECONDS", MAX_DURATION_MS);
+    duration_ms = pg_wire_argument(argv[4], "MILLISECONDS", MAX_DURATION_MS);
+    if (argc == 6)
+        lead_in_ms = pg_wire_argument(argv[5], "LEAD_IN", MAX_DURATION_MS);
 
     signal(SIGPIPE, SIG_IGN);
     if (requests[0].options.timed)
@@ -328,18 +393,14 @@ int main(int argc, char **argv)
     settings.on_message_complete = on_answer;
     connections = pg_alloc((size_t)connection_count * sizeof *connections);
     pg_loop_init(&loop, 0);
-    deadline = pg_loop_now() + (uint64_t)duration_ms;
     pg_timer_start(&stall, STALL_MS, on_stall);
 
-    double start = pg_clock_monotonic();
+    start_counting(lead_in_ms ? lead_in_ms : duration_ms);
     for (int i = 0; i < MAX_OPENING; i++)
         open_next();
     pg_loop_run();
-    printf("{\"answers\":%llu,\"tokens\":%llu,\"reads\":%llu,\"seconds\":%.6f}\n", answers, tokens,
-           reads, pg_clock_monotonic() - start);
-    if (record.failed)
-        pg_wire_fail("out of memory");
-    if (record.len)
-        fwrite(record.ptr, 1, record.len, stdout);
+    print_counts();
+    if (argc == 6)
+        (void)getchar();
     return 0;
 }
