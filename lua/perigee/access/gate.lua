@@ -2,9 +2,9 @@
 local core = require("perigee.core.access")
 local dialects = require("perigee.dialects")
 local registry = require("perigee.core.registry")
-local router = require("perigee.request.router")
+local router = require("perigee.exchange.router")
 local tables = require("perigee.util.tables")
-local timeline = require("perigee.request.timeline")
+local timeline = require("perigee.exchange.timeline")
 
 local M = {}
 

@@ -1,6 +1,6 @@
 -- The control thread's part in access: it gives the core the public port's certificate, keys and
 -- origins, and keeps the first two fresh.
-local caller = require("perigee.request.caller")
+local caller = require("perigee.exchange.caller")
 local core = require("perigee.core.access")
 local key_files = require("perigee.access.key_files")
 local registry = require("perigee.core.registry")

@@ -1,7 +1,7 @@
 -- `perigee.policy(name)`: one policy handing the choice to another.
 local arguments = require("perigee.util.arguments")
 local guard = require("perigee.sandbox.guard")
-local hooks = require("perigee.request.hooks")
+local hooks = require("perigee.exchange.hooks")
 local requests = require("perigee.request.req")
 
 local M = {}

@@ -1,11 +1,11 @@
 -- The calls that wait: `perigee.sleep`, `perigee.http` and `perigee.subrequest`. One handler call
 -- has a bounded time for them together, so that a loop around one of them ends too.
 local arguments = require("perigee.util.arguments")
-local caller = require("perigee.request.caller")
+local caller = require("perigee.exchange.caller")
 local json = require("perigee.core.json")
-local state = require("perigee.request.state")
+local state = require("perigee.exchange.state")
 local tables = require("perigee.util.tables")
-local timeline = require("perigee.request.timeline")
+local timeline = require("perigee.exchange.timeline")
 
 local M = {}
 
@@ -28,7 +28,7 @@ local SUBREQUEST_FIELDS =
 ---@field callers table<string, true>
 ---@field depth integer
 ---@field parent_id? string
----@field identity? string see perigee.request.caller
+---@field identity? string see perigee.exchange.caller
 ---@field parent_caller? string
 ---@field priority? number
 ---@field batch_line? perigee.BatchLine

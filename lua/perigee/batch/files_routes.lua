@@ -1,8 +1,9 @@
 -- /v1/files.
-local answer = require("perigee.request.answer")
+local answer = require("perigee.exchange.answer")
+local closers = require("perigee.exchange.closers")
 local files = require("perigee.batch.files")
 local json = require("perigee.core.json")
-local router = require("perigee.request.router")
+local router = require("perigee.exchange.router")
 local serving = require("perigee.batch.serving")
 local storage = require("perigee.batch.storage")
 local task = require("perigee.core.task")
@@ -176,9 +177,12 @@ local function get(s, rest)
   local id = rest:match("^(.*)/content$")
   local file = find(s, url.unescape(id or rest))
   if file and id then
-    s.download = files.open(file)
-    send_content(s, file, s.download)
-    s.download:close()
+    local reader = files.open(file)
+    closers.add(s, function()
+      reader:close()
+    end)
+    send_content(s, file, reader)
+    closers.run(s)
   elseif file then
     answer.send(s, 200, json.encode(describe(file)))
   end

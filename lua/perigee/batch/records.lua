@@ -21,7 +21,7 @@ local M = {}
 ---@field position integer among all batches, by age
 ---@field id string
 ---@field owner string see perigee.File
----@field identity? string its creator's; see perigee.request.caller
+---@field identity? string its creator's; see perigee.exchange.caller
 ---@field caller? string the creator's name, where keys are not checked
 ---@field endpoint string
 ---@field input_file_id string

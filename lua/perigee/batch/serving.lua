@@ -1,8 +1,8 @@
 -- What the routes of files and of batches have in common.
-local answer = require("perigee.request.answer")
-local caller = require("perigee.request.caller")
+local answer = require("perigee.exchange.answer")
+local caller = require("perigee.exchange.caller")
 local json = require("perigee.core.json")
-local router = require("perigee.request.router")
+local router = require("perigee.exchange.router")
 local system = require("perigee.core.system")
 
 local M = {}

@@ -1,10 +1,10 @@
 -- The ways in which a dialect finds a request's model. Each returns what is wrong, if anything.
 local core_form = require("perigee.core.form")
-local edits = require("perigee.request.edits")
-local failures = require("perigee.request.failures")
+local edits = require("perigee.exchange.edits")
+local failures = require("perigee.exchange.failures")
 local fleet = require("perigee.fleet")
 local json = require("perigee.core.json")
-local opaque = require("perigee.request.opaque")
+local opaque = require("perigee.exchange.opaque")
 
 local M = {}
 

@@ -19,6 +19,7 @@ local M = {}
 ---@field streams_lines? boolean rather than events
 ---@field echoes_prompt? boolean its output begins with the prompt
 ---@field has_history? boolean the engine adds earlier turns to the prompt
+---@field has_model_in_path? boolean it stays there when a script replaces the body
 ---@field by_body? fun(s: perigee.State): perigee.Dialect for a route that several dialects have
 ---@field has_plain_errors? boolean production-stack's, where that has any
 ---@field before_relay? fun(s: perigee.State, leg: integer, member: perigee.Member) at a 200

@@ -1,9 +1,9 @@
 -- Triton's inference protocol and its generate extension. The model is in the path.
 local admission = require("perigee.dialects.admission")
 local dialects = require("perigee.dialects.dialect")
-local failures = require("perigee.request.failures")
+local failures = require("perigee.exchange.failures")
 local json = require("perigee.core.json")
-local opaque = require("perigee.request.opaque")
+local opaque = require("perigee.exchange.opaque")
 local tables = require("perigee.util.tables")
 local url = require("perigee.util.url")
 
@@ -47,6 +47,7 @@ end
 
 local M = dialects.new({
   name = "triton",
+  has_model_in_path = true,
   inputs = { "text_input", "prompt", "inputs" },
   answer = {
     { "output", "text_output" },

@@ -1,6 +1,7 @@
 -- The flags of `perigee engine`, some of which `perigee simulate` has too.
 local handoff = require("perigee.engine.handoff")
 local scheduler = require("perigee.engine.scheduler")
+local split_options = require("perigee.options.split")
 local tables = require("perigee.util.tables")
 
 local M = {}
@@ -36,7 +37,7 @@ M.COMMAND = {
       help = "tokens of prompt and output together; 131072, or the cache's size if that is less" },
 
     { section = "In a split fleet",
-      name = "role", type = "choice", choices = { "encode", "prefill", "decode", "both" },
+      name = "role", type = "choice", choices = split_options.ROLES,
       default = "both", help = "the stage that it serves" },
     { name = "disaggregation", type = "choice", choices = tables.sorted_keys(handoff.PROTOCOLS),
       help = "how a prefill is handed to a decode" },

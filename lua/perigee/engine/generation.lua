@@ -1,5 +1,5 @@
 -- /v1/chat/completions and /v1/completions: from a body to sequences in the engine.
-local answer = require("perigee.request.answer")
+local answer = require("perigee.exchange.answer")
 local choices = require("perigee.engine.choice")
 local fields = require("perigee.engine.fields")
 local handoff = require("perigee.engine.handoff")

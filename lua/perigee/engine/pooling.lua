@@ -1,5 +1,5 @@
 -- Embeddings, rerank and score: requests that cost a prefill and generate nothing.
-local answer = require("perigee.request.answer")
+local answer = require("perigee.exchange.answer")
 local fields = require("perigee.engine.fields")
 local jobs = require("perigee.engine.jobs")
 local json = require("perigee.core.json")

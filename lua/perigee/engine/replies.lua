@@ -1,5 +1,5 @@
 -- Sends a generation to its client: whole, or as an event per token.
-local answer = require("perigee.request.answer")
+local answer = require("perigee.exchange.answer")
 local json = require("perigee.core.json")
 
 local NULL = json.null

@@ -1,5 +1,5 @@
 -- The simulated engine's routes. The handler of a POST gets the decoded body.
-local answer = require("perigee.request.answer")
+local answer = require("perigee.exchange.answer")
 local fields = require("perigee.engine.fields")
 local generation = require("perigee.engine.generation")
 local json = require("perigee.core.json")

@@ -1,5 +1,5 @@
 -- Answers a scrape in pieces, with a turn of the loop between them, so that streams go on.
-local answer = require("perigee.request.answer")
+local answer = require("perigee.exchange.answer")
 local task = require("perigee.core.task")
 
 local M = {}

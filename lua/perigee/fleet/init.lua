@@ -12,7 +12,7 @@ local M = {}
 ---@field has_fallback boolean
 ---@field rings table<string, perigee.core.Ring>
 ---@field ring_count? integer
----@field slots? integer[] see perigee.request.shortlist
+---@field slots? integer[] see perigee.dispatch.shortlist
 ---@field turn? integer likewise
 ---@field shadow? perigee.Pool its stand-in; see perigee.shadow.backends
 

@@ -7,7 +7,7 @@ local ids = require("perigee.prompt.ids")
 local json = require("perigee.core.json")
 local log = require("perigee.util.log")
 local metrics = require("perigee.metrics.precise")
-local prompt = require("perigee.request.prompt")
+local prompt = require("perigee.prompt")
 local question = require("perigee.prompt.question")
 
 local M = {}

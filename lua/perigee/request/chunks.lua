@@ -1,13 +1,13 @@
 -- Passes a stream on event by event through Lua. Streams that no script watches never come here.
 -- The leg's own `on_chunk` goes first, then the ledger, and then the scripts, which therefore see
 -- what the client is to get.
-local answer = require("perigee.request.answer")
+local answer = require("perigee.exchange.answer")
 local arguments = require("perigee.util.arguments")
 local core_ledger = require("perigee.core.ledger")
-local hooks = require("perigee.request.hooks")
+local hooks = require("perigee.exchange.hooks")
 local json = require("perigee.core.json")
 local json_methods = require("perigee.request.json_methods")
-local result = require("perigee.request.result")
+local result = require("perigee.exchange.result")
 
 local M = {}
 

@@ -1,6 +1,6 @@
 -- Makes a leg's answer the client's.
 local chunks = require("perigee.request.chunks")
-local hooks = require("perigee.request.hooks")
+local hooks = require("perigee.exchange.hooks")
 local json = require("perigee.core.json")
 local log = require("perigee.util.log")
 local response = require("perigee.request.response")

@@ -1,16 +1,17 @@
 -- `req:leg{...}`: an upstream request that a script starts and steers itself.
-local additions = require("perigee.request.additions")
+local additions = require("perigee.dispatch.additions")
 local arguments = require("perigee.util.arguments")
 local chunks = require("perigee.request.chunks")
 local delivery = require("perigee.request.delivery")
-local dispatch = require("perigee.request.dispatch")
-local edits = require("perigee.request.edits")
+local dispatch = require("perigee.dispatch")
+local edits = require("perigee.exchange.edits")
 local members = require("perigee.fleet.member")
 local response = require("perigee.request.response")
 local split = require("perigee.split")
+local split_options = require("perigee.options.split")
 local tables = require("perigee.util.tables")
 local task = require("perigee.core.task")
-local timeline = require("perigee.request.timeline")
+local timeline = require("perigee.exchange.timeline")
 local tokenizer = require("perigee.prompt.tokenizer")
 
 local M = {}
@@ -23,7 +24,7 @@ local M = {}
 ---@field is_edited boolean its request is not the client's
 
 local RECORD = {}
-local ROLES = tables.set_of({ "both", "encode", "prefill", "decode" })
+local ROLES = tables.set_of(split_options.ROLES)
 local MAY_RELAY = tables.set_of({ "on_request", "on_unavailable", "on_interrupt" })
 local PLAN = {
   backend = "table",

@@ -1,26 +1,26 @@
 -- The life of a proxied request: on_request, routing, the relay, recovery, and on_finish.
-local answer = require("perigee.request.answer")
+local answer = require("perigee.exchange.answer")
+local closers = require("perigee.exchange.closers")
 local delivery = require("perigee.request.delivery")
-local dispatch = require("perigee.request.dispatch")
-local edits = require("perigee.request.edits")
-local failures = require("perigee.request.failures")
+local dispatch = require("perigee.dispatch")
+local edits = require("perigee.exchange.edits")
+local failures = require("perigee.exchange.failures")
 local fleet = require("perigee.fleet")
-local hooks = require("perigee.request.hooks")
-local metaserver = require("perigee.split.metaserver")
-local naming = require("perigee.request.naming")
+local hooks = require("perigee.exchange.hooks")
+local naming = require("perigee.exchange.naming")
 local recording = require("perigee.export.recording")
 local recovery = require("perigee.request.recovery")
 local req = require("perigee.request.req")
 local request_metrics = require("perigee.metrics.requests")
-local result = require("perigee.request.result")
+local result = require("perigee.exchange.result")
 local retries = require("perigee.request.retries")
 local rival = require("perigee.request.rival")
-local routing = require("perigee.request.routing")
+local routing = require("perigee.dispatch.routing")
 local stage_metrics = require("perigee.split.metrics")
 local split = require("perigee.split")
-local timeline = require("perigee.request.timeline")
+local timeline = require("perigee.exchange.timeline")
 local tokenizer = require("perigee.prompt.tokenizer")
-local trace = require("perigee.request.trace")
+local trace = require("perigee.exchange.trace")
 
 local M = {}
 
@@ -190,8 +190,8 @@ end
 ---@param s perigee.State
 local function finish(s)
   local record, leg = s.host.record, s.leg
-  if s.splits then
-    metaserver.close(s)
+  if s.closers then
+    closers.run(s)
   end
   local outcome = record.conclude(s, leg, s.outcome)
   if not outcome then
@@ -213,7 +213,7 @@ local function finish(s)
     for _, script in ipairs(scripts) do
       hooks.call(s, script, "on_finish", result.of(s))
     end
-    metaserver.close(s) -- they may have started legs
+    closers.run(s) -- they may have started legs
   end
   if s.has_timeline then
     timeline.publish(s)
@@ -226,10 +226,7 @@ end
 function M.abandon(s, why)
   s.script, s.phase, s.waited, s.role = nil, nil, nil, "both"
   timeline.cut_wait(s)
-  metaserver.close(s)
-  if s.download then
-    s.download:close()
-  end
+  closers.run(s)
   if s.leg and not s.answered then
     s.sends_events = select(4, s.host.leg.poll(s, s.leg)) -- C may have begun the answer alone
   end

@@ -1,17 +1,17 @@
 -- Gets a broken answer finished: by itself if only the closing events are missing, and otherwise
 -- by a leg from a script's `on_interrupt`.
-local answer = require("perigee.request.answer")
+local answer = require("perigee.exchange.answer")
 local chunks = require("perigee.request.chunks")
 local compiler = require("perigee.request.compiler")
 local counts = require("perigee.metrics.recovery")
 local delivery = require("perigee.request.delivery")
-local failures = require("perigee.request.failures")
+local failures = require("perigee.exchange.failures")
 local health = require("perigee.fleet.health")
-local hooks = require("perigee.request.hooks")
+local hooks = require("perigee.exchange.hooks")
 local legs = require("perigee.request.leg")
 local progresses = require("perigee.request.progress")
 local retries = require("perigee.request.retries")
-local state = require("perigee.request.state")
+local state = require("perigee.exchange.state")
 local tables = require("perigee.util.tables")
 
 local M = {}

@@ -1,14 +1,14 @@
 -- `req`: a request as scripts see it. It holds nothing itself, and every use checks that it is the
 -- request being served, so one that a script has kept raises. See lua/types/perigee.lua.
-local answer = require("perigee.request.answer")
+local answer = require("perigee.exchange.answer")
 local arguments = require("perigee.util.arguments")
-local caller = require("perigee.request.caller")
-local edits = require("perigee.request.edits")
+local caller = require("perigee.exchange.caller")
+local edits = require("perigee.exchange.edits")
 local json = require("perigee.core.json")
 local legs = require("perigee.request.leg")
 local members = require("perigee.fleet.member")
-local prompt = require("perigee.request.prompt")
-local routing = require("perigee.request.routing")
+local prompt = require("perigee.prompt")
+local routing = require("perigee.dispatch.routing")
 local suggest = require("perigee.util.suggest")
 local tables = require("perigee.util.tables")
 

@@ -1,5 +1,5 @@
 -- `res`: an engine's answer as scripts see it.
-local additions = require("perigee.request.additions")
+local additions = require("perigee.dispatch.additions")
 local json = require("perigee.core.json")
 local json_methods = require("perigee.request.json_methods")
 local split_answers = require("perigee.split.answers")

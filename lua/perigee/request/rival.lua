@@ -1,8 +1,8 @@
 -- A request whose backend seems hung is also sent to a healthy one, and the first to answer wins.
 -- The old leg stays open meanwhile, since a backend that is only slow must lose no work.
-local additions = require("perigee.request.additions")
+local additions = require("perigee.dispatch.additions")
 local delivery = require("perigee.request.delivery")
-local dispatch = require("perigee.request.dispatch")
+local dispatch = require("perigee.dispatch")
 local retries = require("perigee.request.retries")
 local split = require("perigee.split")
 

@@ -1,11 +1,11 @@
 -- The public routes about single engines: /engines, /sleep, /wake_up and /is_sleeping.
-local answer = require("perigee.request.answer")
-local failures = require("perigee.request.failures")
+local answer = require("perigee.exchange.answer")
+local failures = require("perigee.exchange.failures")
 local fleet = require("perigee.fleet")
 local ids = require("perigee.fleet.ids")
 local json = require("perigee.core.json")
 local questions = require("perigee.threads.questions")
-local router = require("perigee.request.router")
+local router = require("perigee.exchange.router")
 local tables = require("perigee.util.tables")
 
 local M = {}

@@ -3,11 +3,11 @@
 -- It runs in a version of its own (shadow.services), on a copy of the request (shadow.request) and
 -- on stand-ins for the backends (shadow.backends). It never waits.
 local backends = require("perigee.shadow.backends")
-local hooks = require("perigee.request.hooks")
+local hooks = require("perigee.exchange.hooks")
 local log = require("perigee.util.log")
 local members = require("perigee.fleet.member")
 local requests = require("perigee.shadow.request")
-local routing = require("perigee.request.routing")
+local routing = require("perigee.dispatch.routing")
 local system = require("perigee.core.system")
 local tables = require("perigee.util.tables")
 

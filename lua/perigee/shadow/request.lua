@@ -1,8 +1,8 @@
 -- A copy of a request's state for a shadow policy, on a host that reads the real exchange, undoes
 -- every edit at the end, and sends nothing.
 local backends = require("perigee.shadow.backends")
-local opaque = require("perigee.request.opaque")
-local prompt = require("perigee.request.prompt")
+local opaque = require("perigee.exchange.opaque")
+local prompt = require("perigee.prompt")
 local requests = require("perigee.request.req")
 local tables = require("perigee.util.tables")
 

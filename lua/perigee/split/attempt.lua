@@ -1,11 +1,11 @@
 -- One try at a request in stages: its legs, and the waiting for them. A method that returns nil has
 -- noted why, and the protocol has only to return.
 local Stage = require("perigee.split.stage")
-local additions = require("perigee.request.additions")
+local additions = require("perigee.dispatch.additions")
 local choice = require("perigee.split.choice")
 local core_split = require("perigee.core.split")
-local dispatch = require("perigee.request.dispatch")
-local edits = require("perigee.request.edits")
+local dispatch = require("perigee.dispatch")
+local edits = require("perigee.exchange.edits")
 
 -- For a prefill's reply, which has the cached tokens, once the decode no longer needs the prefill.
 -- The reply is due by then, but may lose the race. A stream's first token is waiting meanwhile.

@@ -1,8 +1,8 @@
 -- Whether a request is split, or else which one role serves it whole.
 local bodies = require("perigee.split.bodies")
-local failures = require("perigee.request.failures")
+local failures = require("perigee.exchange.failures")
 local health = require("perigee.fleet.health")
-local prompt = require("perigee.request.prompt")
+local prompt = require("perigee.prompt")
 
 local M = {}
 

@@ -2,7 +2,7 @@
 -- by itself. The embeddings travel through the engines' own connector.
 local choice = require("perigee.split.choice")
 local core_trace = require("perigee.core.trace")
-local edits = require("perigee.request.edits")
+local edits = require("perigee.exchange.edits")
 local json = require("perigee.core.json")
 local tables = require("perigee.util.tables")
 

@@ -1,11 +1,12 @@
 -- Where a decode engine calls back to ask for its prefill. Every worker accepts such calls, and a
 -- request's id says which of them has it.
-local answer = require("perigee.request.answer")
+local answer = require("perigee.exchange.answer")
+local closers = require("perigee.exchange.closers")
 local core_exchange = require("perigee.core.exchange")
 local core_trace = require("perigee.core.trace")
 local json = require("perigee.core.json")
 local messages = require("perigee.threads.messages")
-local router = require("perigee.request.router")
+local router = require("perigee.exchange.router")
 local thread = require("perigee.core.thread")
 
 local M = { PATH = "/v1/metaserver" }
@@ -108,6 +109,7 @@ function M.open(s)
   local id = ("%s-pg%dx%s"):format(s.host.request.header(s, "x-request-id"), thread.index, token)
   s.meeting = { s = s, token = token, request_id = id, waiting = {} }
   meetings[token] = s.meeting
+  closers.add(s, M.close)
   core_exchange.allow_wake(s)
   return s.meeting
 end

@@ -3,7 +3,7 @@
 local core = require("perigee.core.stages")
 local perf = require("perigee.split.perf")
 local registry = require("perigee.core.registry")
-local router = require("perigee.request.router")
+local router = require("perigee.exchange.router")
 local scrapes = require("perigee.exchange.scrapes")
 local system = require("perigee.core.system")
 

@@ -1,6 +1,6 @@
 -- /perf_metrics, on the threads that serve requests. The records are the control thread's: see
 -- perigee.perf.
-local answer = require("perigee.request.answer")
+local answer = require("perigee.exchange.answer")
 local log = require("perigee.util.log")
 local messages = require("perigee.threads.messages")
 local questions = require("perigee.threads.questions")

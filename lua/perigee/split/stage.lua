@@ -1,6 +1,5 @@
 -- One stage of a request: what its leg changes in the request and, once it has started, that leg.
-local core_split = require("perigee.core.split")
-local edits = require("perigee.request.edits")
+local edits = require("perigee.exchange.edits")
 
 -- Names of top-level members, each followed by its JSON, or by false to remove it.
 ---@alias perigee.Changes (string|false)[]
@@ -39,7 +38,6 @@ function Stage.new(attempt, role, request, is_whole)
   }, Stage)
 end
 
--- A member that the body lacks is added as it is sent, which spares a copy of the body.
 ---@param s perigee.State
 ---@param changes perigee.Changes?
 ---@param added string
@@ -47,14 +45,7 @@ end
 local function apply(s, changes, added)
   for i = 1, changes and #changes or 0, 2 do
     ---@cast changes perigee.Changes
-    local name = changes[i] --[[@as string]]
-    local raw = changes[i + 1] or nil
-    local present = core_split.pick(s, name)
-    if present and present ~= raw then
-      edits.set_raw(s, name, raw)
-    elseif raw and not present then
-      added = added .. ',"' .. name .. '":' .. raw
-    end
+    added = edits.set_member(s, changes[i] --[[@as string]], changes[i + 1] or nil, added)
   end
   return added
 end

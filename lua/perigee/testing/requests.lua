@@ -1,6 +1,6 @@
 -- Fake requests: the real `req`, over the stand-in host.
 local arguments = require("perigee.util.arguments")
-local caller = require("perigee.request.caller")
+local caller = require("perigee.exchange.caller")
 local dialects = require("perigee.dialects")
 local json = require("perigee.core.json")
 local pipeline = require("perigee.request.pipeline")

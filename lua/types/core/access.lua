@@ -11,7 +11,7 @@ local M = {}
 function M.set_certificate(chain, key, may_be_expired) end
 
 -- From then on, a request without one of these keys is dispatched at its head, with no body.
----@param identities table<string, string> by key; see perigee.request.caller
+---@param identities table<string, string> by key; see perigee.exchange.caller
 function M.set_keys(identities) end
 
 -- Call it before any worker starts.

@@ -1,7 +1,7 @@
 -- /admin/cache: the semantic cache's part of the store.
 local core = require("perigee.core.store")
 local reply = require("perigee.control.admin.reply")
-local router = require("perigee.request.router")
+local router = require("perigee.exchange.router")
 local store = require("perigee.control.admin.store")
 local text = require("perigee.util.text")
 

@@ -1,5 +1,5 @@
 -- The admin port's answers. A browser may neither keep them nor guess at their type.
-local answer = require("perigee.request.answer")
+local answer = require("perigee.exchange.answer")
 local json = require("perigee.core.json")
 
 local M = {}

@@ -1,6 +1,6 @@
 -- /admin/requests: the last requests' timelines.
 local reply = require("perigee.control.admin.reply")
-local router = require("perigee.request.router")
+local router = require("perigee.exchange.router")
 local timelines = require("perigee.timelines")
 local url = require("perigee.util.url")
 

@@ -3,7 +3,7 @@ local core = require("perigee.core.store")
 local json = require("perigee.core.json")
 local labels = require("perigee.store.labels")
 local reply = require("perigee.control.admin.reply")
-local router = require("perigee.request.router")
+local router = require("perigee.exchange.router")
 local system = require("perigee.core.system")
 local url = require("perigee.util.url")
 

@@ -1,6 +1,6 @@
 -- Both ends of the calls between simulated engines, which stand in for a KV connector. Requests
 -- name the hosts, so only loopback is ever dialled.
-local answer = require("perigee.request.answer")
+local answer = require("perigee.exchange.answer")
 local fetch = require("perigee.core.fetch")
 local fields = require("perigee.engine.fields")
 local json = require("perigee.core.json")

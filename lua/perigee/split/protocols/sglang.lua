@@ -1,6 +1,6 @@
 -- SGLang: both engines get the request at once, and meet at the prefill's bootstrap service.
 local bodies = require("perigee.split.bodies")
-local failures = require("perigee.request.failures")
+local failures = require("perigee.exchange.failures")
 local json = require("perigee.core.json")
 
 -- The engine puts all the choices for a prompt in one room, whatever it is sent, and they hang.

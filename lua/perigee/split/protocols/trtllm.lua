@@ -1,6 +1,6 @@
 -- TensorRT-LLM: the context engine reads the prompt and makes the first token, and the generation
 -- engine goes on from its state.
-local answer = require("perigee.request.answer")
+local answer = require("perigee.exchange.answer")
 local bodies = require("perigee.split.bodies")
 local core_split = require("perigee.core.split")
 local json = require("perigee.core.json")

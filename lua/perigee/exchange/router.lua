@@ -1,6 +1,6 @@
 -- Finds the handler for a method and a path.
-local answer = require("perigee.request.answer")
-local failures = require("perigee.request.failures")
+local answer = require("perigee.exchange.answer")
+local failures = require("perigee.exchange.failures")
 local suggest = require("perigee.util.suggest")
 local tables = require("perigee.util.tables")
 

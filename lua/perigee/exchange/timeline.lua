@@ -1,7 +1,7 @@
 -- What only the runtime knows of a request's timeline, and its handing over to the history.
 local context = require("perigee.traces.context")
 local record = require("perigee.core.record")
-local trace = require("perigee.request.trace")
+local trace = require("perigee.exchange.trace")
 
 local M = {}
 

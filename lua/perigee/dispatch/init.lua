@@ -1,15 +1,15 @@
 -- Starts a leg: on a given backend, or on one that routing chooses, after the queue if need be.
-local additions = require("perigee.request.additions")
+local additions = require("perigee.dispatch.additions")
 local core_reading = require("perigee.core.reading")
 local dialects = require("perigee.dialects")
-local edits = require("perigee.request.edits")
-local failures = require("perigee.request.failures")
+local edits = require("perigee.exchange.edits")
+local failures = require("perigee.exchange.failures")
 local ids = require("perigee.prompt.ids")
 local json = require("perigee.core.json")
-local prompt = require("perigee.request.prompt")
-local routing = require("perigee.request.routing")
-local timeline = require("perigee.request.timeline")
-local trace = require("perigee.request.trace")
+local prompt = require("perigee.prompt")
+local routing = require("perigee.dispatch.routing")
+local timeline = require("perigee.exchange.timeline")
+local trace = require("perigee.exchange.trace")
 
 local M = {}
 

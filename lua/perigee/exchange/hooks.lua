@@ -1,7 +1,7 @@
 -- Calls a script's handler for a request, and applies the script's `on_error` if it fails.
-local answer = require("perigee.request.answer")
-local edits = require("perigee.request.edits")
-local failures = require("perigee.request.failures")
+local answer = require("perigee.exchange.answer")
+local edits = require("perigee.exchange.edits")
+local failures = require("perigee.exchange.failures")
 local guard = require("perigee.sandbox.guard")
 
 local M = {}

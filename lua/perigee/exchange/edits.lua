@@ -1,7 +1,7 @@
 -- Changes to a request, and scopes that undo them again, so that they reach one leg alone.
 -- A scope costs nothing until something is edited inside it.
 local json = require("perigee.core.json")
-local prompt = require("perigee.request.prompt")
+local prompt = require("perigee.prompt")
 local tables = require("perigee.util.tables")
 
 local M = {}
@@ -93,6 +93,23 @@ function M.set(s, place, value)
   M.set_raw(s, place, value ~= nil and json.encode(value) or nil)
 end
 
+-- For a leg that is about to start. A member that the body lacks is added as it is sent, which
+-- spares a copy of the body.
+---@param s perigee.State
+---@param name string
+---@param raw string? nil removes
+---@param added string the members so far that are to go at the end of the body
+---@return string added
+function M.set_member(s, name, raw, added)
+  local present = s.host.request.get_raw(s, name)
+  if not present then
+    return raw and added .. ',"' .. name .. '":' .. raw or added
+  elseif present ~= raw then
+    M.set_raw(s, name, raw)
+  end
+  return added
+end
+
 ---@param s perigee.State
 ---@param place perigee.Place
 ---@param value any
@@ -153,8 +170,8 @@ function M.set_body(s, body)
     s.host.request.set_header(s, "inference-header-content-length", nil)
   end
   local model, refusal, cause = s.host.request.index(s)
-  -- Without one in the body, the model of a form goes there too, and Triton's stays in the path.
-  if model or s.stand_in and s.dialect.name ~= "triton" then
+  -- Without one in the body, the model of a form goes there too.
+  if model or s.stand_in and not s.dialect.has_model_in_path then
     s.put_model = nil
   end
   s.stand_in = nil

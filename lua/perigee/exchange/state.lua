@@ -20,7 +20,7 @@ local M = {}
 ---@field script? perigee.LoadedScript the one that is running
 ---@field phase? string its handler
 ---@field waited? number seconds that this call has spent in sleep, http and subrequest
----@field scope integer see perigee.request.edits
+---@field scope integer see perigee.exchange.edits
 ---@field callers? table<string, true> scripts whose subrequests led here, and which are skipped
 ---@field depth integer of subrequests
 ---@field on_trial? boolean among the first requests of a new version, and no script has failed yet
@@ -29,7 +29,7 @@ local M = {}
 ---@field host perigee.Host
 ---@field dialect perigee.Dialect
 ---@field put_model? fun(s: perigee.State, model: string) if that is not the body's member
----@field stand_in? string see perigee.request.opaque
+---@field stand_in? string see perigee.exchange.opaque
 ---@field home? string the URL of the backend that has what the request refers to
 ---@field req perigee.Request
 ---@field method string
@@ -64,7 +64,7 @@ local M = {}
 ---@field batch_line? perigee.BatchLine
 ---@field error_code? string of the failure that ended it
 ---@field credential? string the client's, once it has been read
----@field identity? string of its API key; see perigee.request.caller
+---@field identity? string of its API key; see perigee.exchange.caller
 ---@field fleet_key? string|false for a backend without a key, where the client's has been removed
 ---@field parent_caller? string
 ---@field caller? string
@@ -72,7 +72,7 @@ local M = {}
 ---@field prompt_text? string until the next edit
 ---@field prompt_tokens? integer|false until the next edit or leg
 ---@field block_tokens? number
----@field match_number? integer|false see perigee.request.prompt
+---@field match_number? integer|false see perigee.prompt
 ---@field is_precise boolean
 ---@field asked? perigee.Asked
 ---@field inexact? string why the prompt, as it was last read, has no token ids
@@ -104,7 +104,7 @@ local M = {}
 ---@field sends_events? boolean the answer is a stream of events
 ---@field outcome? perigee.Outcome unless it follows from the leg
 ---@field finished? boolean it has been counted, and `on_finish` has begun
----@field download? perigee.core.DiskFile closed if the exchange is interrupted
+---@field closers? fun(s: perigee.State)[] see perigee.exchange.closers
 
 ---@type perigee.Host
 M.CORE = {
@@ -123,7 +123,6 @@ M.CORE = {
 ---@return table
 function M.class(defaults)
   defaults.host = defaults.host or M.CORE
-  defaults.dialect = require("perigee.dialects.openai")
   defaults.method, defaults.role, defaults.attempt, defaults.priority = "POST", "both", 1, 0
   defaults.scope, defaults.depth, defaults.queued = 0, 0, 0
   return { __index = defaults }

@@ -2,7 +2,7 @@
 -- made from its timeline, on the control thread.
 local context = require("perigee.traces.context")
 local core = require("perigee.core.trace")
-local edits = require("perigee.request.edits")
+local edits = require("perigee.exchange.edits")
 
 local M = {}
 

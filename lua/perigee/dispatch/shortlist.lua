@@ -2,10 +2,10 @@
 -- of the prompt, and as many others in turn. Looking at a thousand takes some 300 µs.
 local ffi = require("ffi")
 local fleet = require("perigee.fleet")
-local hooks = require("perigee.request.hooks")
+local hooks = require("perigee.exchange.hooks")
 local members = require("perigee.fleet.member")
 local new_table = require("table.new")
-local prompt = require("perigee.request.prompt")
+local prompt = require("perigee.prompt")
 local system = require("perigee.core.system")
 
 local HALF = 8

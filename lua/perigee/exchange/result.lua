@@ -1,5 +1,5 @@
 -- `result`: how a request ended, for `on_finish`.
-local prompt = require("perigee.request.prompt")
+local prompt = require("perigee.prompt")
 
 local M = {}
 

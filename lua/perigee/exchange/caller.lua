@@ -1,6 +1,6 @@
 -- Who a request is from. Where keys are checked, that is its key's identity: a name and labels as
 -- one string, which the core keeps beside the key and a subrequest inherits.
-local edits = require("perigee.request.edits")
+local edits = require("perigee.exchange.edits")
 local hash = require("perigee.core.hash")
 local json = require("perigee.core.json")
 local tables = require("perigee.util.tables")

@@ -1,6 +1,6 @@
 -- What a request names other than by a model's own name: an alias, and an engine's id.
-local edits = require("perigee.request.edits")
-local failures = require("perigee.request.failures")
+local edits = require("perigee.exchange.edits")
+local failures = require("perigee.exchange.failures")
 local ids = require("perigee.fleet.ids")
 local json = require("perigee.core.json")
 local tables = require("perigee.util.tables")

@@ -2,7 +2,7 @@
 -- out of the answer again. docs/resuming.md lists it all.
 local clear = require("table.clear")
 local core_ledger = require("perigee.core.ledger")
-local edits = require("perigee.request.edits")
+local edits = require("perigee.exchange.edits")
 local tables = require("perigee.util.tables")
 
 local M = {}
@@ -15,18 +15,6 @@ local NO_WISHES = { keeps = false, wants_usage = false, choices = 1 }
 
 -- Of the call that is running, which never waits. Reused, to make no garbage for each stream.
 local added, WISHES = "", {}
-
--- A member that the body lacks is added as it is sent, which spares a copy of the body.
----@param s perigee.State
----@param name string
----@param raw string
-local function set_member(s, name, raw)
-  if s.host.request.get_raw(s, name) then
-    edits.set_raw(s, name, raw)
-  else
-    added = added .. ',"' .. name .. '":' .. raw
-  end
-end
 
 ---@param raw string?
 ---@return boolean
@@ -70,7 +58,7 @@ local function ask_for_usage(s, profile)
   end
   local given = s.host.request.get_raw(s, "stream_options")
   if not given or given == "null" then
-    set_member(s, "stream_options", profile.stream_usage)
+    added = edits.set_member(s, "stream_options", profile.stream_usage, added)
   elseif given:sub(1, 1) == "{" then
     edits.set_raw(s, INCLUDE_USAGE, "true")
   else
@@ -118,7 +106,7 @@ local function divide_stops(s, profile, wishes, may_ask)
   wishes.stops = stops
   local may_keep = wishes.keeps_stop or may_ask and not shows_stop_tokens(s)
   if stops and profile.keeping_ends_lag and may_keep then
-    set_member(s, member --[[@as string]], "true")
+    added = edits.set_member(s, member --[[@as string]], "true", added)
   else
     wishes.engine_stops = true
   end
@@ -137,7 +125,7 @@ local function ask_for_ids(s, profile, wishes)
   local has_ids = is_plain and profile.streams_ids ~= nil and profile.streams_ids[s.path]
   local asks = has_ids and not s.version.settings.no_token_ids
   if asks and not wants_ids then
-    set_member(s, "return_token_ids", "true")
+    added = edits.set_member(s, "return_token_ids", "true", added)
     wishes.hides_ids = true
   end
   if (has_ids or wants_ids and is_plain) and is_on(s, "stop") then

@@ -1,12 +1,13 @@
 -- Chooses the backend for one leg: the pool, the plugins' filters, then the policy.
-local edits = require("perigee.request.edits")
-local failures = require("perigee.request.failures")
+local edits = require("perigee.exchange.edits")
+local failures = require("perigee.exchange.failures")
 local fleet = require("perigee.fleet")
 local health = require("perigee.fleet.health")
-local hooks = require("perigee.request.hooks")
+local hooks = require("perigee.exchange.hooks")
 local members = require("perigee.fleet.member")
-local shortlist = require("perigee.request.shortlist")
+local shortlist = require("perigee.dispatch.shortlist")
 local slow_start = require("perigee.fleet.slow_start")
+local split_options = require("perigee.options.split")
 
 local M = {}
 
@@ -18,7 +19,7 @@ local HEALTHY, LAST_RESORT = health.WARMING, health.LAST_RESORT
 
 ---@type table<string, perigee.Offer> to backends of exactly that role
 local USUAL_OFFERS = {}
-for _, role in ipairs({ "both", "encode", "prefill", "decode" }) do
+for _, role in ipairs(split_options.ROLES) do
   USUAL_OFFERS[role] = { role = role, is_exact = true, fallback = false, worst = HEALTHY }
 end
 
