@@ -20,6 +20,10 @@ local BATCH_SECONDS = 0.02
 ---@type perigee.FleetDescription
 M.description = { entries = {}, first_seen = {}, failing = {} }
 
+-- What requests are routed by. An entry has a probe's news some milliseconds earlier.
+---@type table<perigee.BackendEntry, string[]>
+M.published_models = {}
+
 M.suggest_kind = probing.suggest_kind
 
 ---@type perigee.Settings
@@ -43,9 +47,9 @@ local watchers = {}
 -- Tells of changes now, rather than within a few milliseconds.
 function M.publish()
   local description = M.description
-  description.entries = {}
+  description.entries, M.published_models = {}, {}
   for i, probe in ipairs(probes) do
-    description.entries[i] = probe.entry
+    description.entries[i], M.published_models[probe.entry] = probe.entry, probe.entry.models
     for _, model in ipairs(probe.entry.models or {}) do
       description.first_seen[model] = description.first_seen[model] or os.time()
     end

@@ -36,7 +36,7 @@ function M.describe()
       url = entry.url,
       source = entry.source,
       name = entry.name or json.null,
-      models = json.array(entry.models and { unpack(entry.models) }),
+      models = json.array({ unpack(discovery.published_models[entry] or {}) }),
       engine_kind = entry.engine_kind,
       role = entry.role,
       labels = entry.labels,
