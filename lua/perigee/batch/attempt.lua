@@ -1,4 +1,5 @@
 -- One go at a batch's line, as a subrequest, and whether its answer is the line's result.
+local backoff = require("perigee.util.backoff")
 local fleet = require("perigee.fleet")
 local hash = require("perigee.core.hash")
 local json = require("perigee.core.json")
@@ -139,7 +140,7 @@ end
 ---@return number seconds
 local function pause_for(line, headers)
   local asked = type(headers) == "table" and tonumber(headers["retry-after"]) or 0
-  local own = math.min(FIRST_PAUSE * 2 ^ (line.goes - 1), LONGEST_PAUSE) * (1 + math.random()) / 2
+  local own = backoff.jittered(FIRST_PAUSE, LONGEST_PAUSE, line.goes - 1)
   return asked > own and math.min(asked, LONGEST_ASKED_PAUSE) or own
 end
 

@@ -1,6 +1,7 @@
 -- The life of one batch. Each step begins from what the database has, so a restart goes on with the
 -- step that was under way.
 local attempt = require("perigee.batch.attempt")
+local backoff = require("perigee.util.backoff")
 local files = require("perigee.batch.files")
 local json = require("perigee.core.json")
 local line_reader = require("perigee.batch.lines")
@@ -54,11 +55,11 @@ local validating
 ---@param step fun(...): any, string?, string?
 ---@return any result
 function Run:persist(step, ...)
-  local pause = TICK_SECONDS
+  local pauses = 0
   while true do
     local result, problem, kind = step(...)
     if not problem then
-      if pause > TICK_SECONDS then
+      if pauses > 0 then
         self.is_paused = false
         obstacles.clear(self.batch.id)
       end
@@ -66,8 +67,8 @@ function Run:persist(step, ...)
     end
     self.is_paused = true
     obstacles.report_storage(self.batch.id, problem, kind)
-    task.sleep(pause)
-    pause = math.min(pause * 2, LONGEST_STORAGE_PAUSE)
+    task.sleep(backoff.doubled(TICK_SECONDS, LONGEST_STORAGE_PAUSE, pauses))
+    pauses = pauses + 1
   end
 end
 

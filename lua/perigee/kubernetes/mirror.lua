@@ -1,6 +1,7 @@
 -- Keeps a digest of each object of a collection: lists, watches, and lists again whenever an event
 -- may have been missed. While the API server is away, the last digests stay.
 local api = require("perigee.kubernetes.api")
+local backoff = require("perigee.util.backoff")
 local discovery = require("perigee.discovery")
 local system = require("perigee.core.system")
 local tables = require("perigee.util.tables")
@@ -134,16 +135,16 @@ end
 
 ---@package
 function Mirror:follow()
-  local pause = FIRST_PAUSE_SECONDS
+  local pauses = 0
   while not self.has_stopped do
     if not self.version then
       self:list()
     end
     if self.version and self:watch() then
-      pause = FIRST_PAUSE_SECONDS
+      pauses = 0
     else
-      task.sleep(pause * (1 - math.random() / 2)) -- replicas drift apart
-      pause = math.min(2 * pause, MAX_PAUSE_SECONDS)
+      task.sleep(backoff.jittered(FIRST_PAUSE_SECONDS, MAX_PAUSE_SECONDS, pauses))
+      pauses = pauses + 1
     end
   end
 end

@@ -1,5 +1,6 @@
 -- One stream of KV events, from one rank of one backend: keeps its batches in order, fetches those
 -- that were missed, and tells the exact index when it cannot.
+local backoff = require("perigee.util.backoff")
 local exact = require("perigee.core.exact")
 local hash = require("perigee.core.hash").hash
 local log = require("perigee.util.log")
@@ -251,7 +252,7 @@ function Feed:run()
     self:set_link("disconnected")
     -- Something that is no publisher hangs up at once, every time.
     quick_ends = system.monotonic() - began < 1 and quick_ends + 1 or 0
-    local pause = math.min(RECONNECT_SECONDS * 2 ^ (quick_ends / 2), RETRY_SECONDS)
+    local pause = backoff.doubled(RECONNECT_SECONDS, RETRY_SECONDS, quick_ends / 2)
     if pause == RETRY_SECONDS then
       self:log("warning", "every connection ends at once; is that a ZeroMQ publisher?")
     end

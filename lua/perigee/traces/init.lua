@@ -1,4 +1,5 @@
 -- Queues spans, and sends them in batches, one at a time.
+local backoff = require("perigee.util.backoff")
 local collectors = require("perigee.traces.collector")
 local context = require("perigee.traces.context")
 local otel = require("perigee.options.otel")
@@ -110,8 +111,8 @@ function Tracer:try(body)
     if not attempt.may_retry or is_last then
       break
     elseif not self.stopping and (number < MAX_ATTEMPTS or attempt.retry_after) then
-      local backoff = FIRST_BACKOFF_SECONDS * 2 ^ (number - 1) * (0.5 + math.random() / 2)
-      local pause = math.max(attempt.retry_after or backoff, MIN_PAUSE_SECONDS)
+      local own = backoff.jittered(FIRST_BACKOFF_SECONDS, MAX_PAUSE_SECONDS, number - 1)
+      local pause = math.max(attempt.retry_after or own, MIN_PAUSE_SECONDS)
       self.stop_asked:wait(math.min(pause, MAX_PAUSE_SECONDS))
     end
   end
