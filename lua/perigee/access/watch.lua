@@ -1,18 +1,11 @@
--- Keeps something in step with the files that it comes from.
---
--- It polls their contents, which follows whatever way they are replaced: in place, by a rename, or
--- by swapping a link, as Kubernetes and certbot do.
-local files = require("perigee.core.files")
+-- Keeps the certificate or the keys in step with the files that they come from.
+local poller = require("perigee.util.poller")
 local registry = require("perigee.core.registry")
 local system = require("perigee.core.system")
-local task = require("perigee.core.task")
-local text = require("perigee.util.text")
 
 local M = {}
 
 local POLL_SECONDS = 0.5
--- A change counts once two looks in a row agree, so a file is not used while it is being written.
-local SETTLE_SECONDS = 0.1
 local MAX_FILE = 4 * 1024 * 1024
 
 ---@class perigee.Watched
@@ -29,9 +22,9 @@ local forcers = {}
 local function read(paths)
   local contents, parts = {}, {}
   for i, path in ipairs(paths) do
-    local bytes, cause = files.read(path, MAX_FILE)
+    local bytes, problem = poller.read_file(path, MAX_FILE)
     if not bytes then
-      return nil, ("cannot read %s: %s"):format(text.quote(path), cause)
+      return nil, assert(problem)
     end
     contents[path], parts[i] = bytes, #bytes .. ":" .. bytes
   end
@@ -46,35 +39,22 @@ local function follow(watched, handled)
     registry.family("counter", "perigee_access_reloads_total", help, { "what", "result" })
   local succeeded, failed =
     reloads:series(watched.name, "ok"), reloads:series(watched.name, "failed")
-  local wake, seen, is_forced = task.signal(), handled, false
-  forcers[#forcers + 1] = function()
-    is_forced = true
-    wake:notify()
+  local polled = { seconds = POLL_SECONDS }
+  function polled.read()
+    return read(watched.paths)
   end
-  while true do
-    if not is_forced then
-      wake:wait(seen == handled and POLL_SECONDS or SETTLE_SECONDS)
+  function polled.on_change(contents, stamp)
+    local problem = stamp ---@type string?
+    if contents then
+      problem = select(2, xpcall(watched.apply, debug.traceback, contents, false))
     end
-    local was_forced = is_forced
-    is_forced = false
-    local contents, stamp = read(watched.paths)
-    if was_forced or stamp == seen and stamp ~= handled then
-      local problem = stamp ---@type string?
-      if contents then
-        problem = select(2, xpcall(watched.apply, debug.traceback, contents, false))
-      end
-      if problem then
-        system.log(
-          "error",
-          ("%s: reload failed, nothing changes: %s"):format(watched.name, problem)
-        )
-      end
-      local count = problem and failed or succeeded
-      count:add(1)
-      handled = stamp
+    if problem then
+      system.log("error", ("%s: reload failed, nothing changes: %s"):format(watched.name, problem))
     end
-    seen = stamp
+    local count = problem and failed or succeeded
+    count:add(1)
   end
+  forcers[#forcers + 1] = poller.start(polled, handled)
 end
 
 -- Applies the files now, and again whenever they change.
@@ -89,7 +69,7 @@ function M.start(watched)
   if problem then
     return watched.name .. ": " .. problem
   elseif watched.paths[1] then
-    task.spawn(follow, watched, stamp)
+    follow(watched, stamp)
   end
 end
 

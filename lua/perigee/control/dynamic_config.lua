@@ -6,12 +6,12 @@ local dynamic = require("perigee.options.dynamic")
 local kubernetes = require("perigee.kubernetes")
 local node = require("perigee.node")
 local options = require("perigee.options")
+local poller = require("perigee.util.poller")
 local registry = require("perigee.core.registry")
 local releases = require("perigee.control.releases")
 local reload = require("perigee.control.reload")
 local system = require("perigee.core.system")
 local tables = require("perigee.util.tables")
-local task = require("perigee.core.task")
 local workers = require("perigee.threads.workers")
 
 local M = {}
@@ -94,7 +94,6 @@ local function take_up(settings, live, content)
   return config
 end
 
--- A change counts once two looks in a row agree, so a file is not read while it is being written.
 ---@param settings perigee.Settings
 ---@param live perigee.DynamicConfig
 local function watch(settings, live)
@@ -105,26 +104,25 @@ local function watch(settings, live)
     { "result" }
   )
   local counts = { ok = reloads:series("ok"), failed = reloads:series("failed") }
-  local handled, seen = live.content, live.content
-  while true do
-    task.sleep(POLL_SECONDS)
+  local polled = { seconds = POLL_SECONDS }
+  function polled.read()
     local content, problem = config_file.read_text(live.path)
-    local current = assert(content or problem)
-    if current == seen and current ~= handled then
-      local config
-      if content then
-        config, problem = take_up(settings, live, content)
-      end
-      handled, live = current, config or live
-      counts[config and "ok" or "failed"]:add(1)
-      if config then
-        system.log("info", "dynamic config: applied " .. live.path)
-      else
-        system.log("error", "dynamic config: nothing was changed: " .. problem)
-      end
-    end
-    seen = current
+    return content, assert(content or problem)
   end
+  function polled.on_change(content, stamp)
+    local config, problem = nil, stamp ---@type perigee.DynamicConfig?, string?
+    if content then
+      config, problem = take_up(settings, live, content)
+    end
+    live = config or live
+    counts[config and "ok" or "failed"]:add(1)
+    if config then
+      system.log("info", "dynamic config: applied " .. live.path)
+    else
+      system.log("error", "dynamic config: nothing was changed: " .. problem)
+    end
+  end
+  poller.start(polled, live.content)
 end
 
 -- Before discovery starts.
@@ -138,7 +136,7 @@ end
 function M.start(settings)
   local config = options.dynamic_config_of(settings)
   if config then
-    task.spawn(watch, settings, config)
+    watch(settings, config)
   end
 end
 

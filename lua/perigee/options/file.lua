@@ -1,6 +1,6 @@
 -- Options from the file that --config or --dynamic-config-yaml names.
-local files = require("perigee.core.files")
 local model_map = require("perigee.options.model_map")
+local poller = require("perigee.util.poller")
 local suggest = require("perigee.util.suggest")
 local tables = require("perigee.util.tables")
 local text = require("perigee.util.text")
@@ -77,11 +77,8 @@ end
 ---@return string? content
 ---@return string? cause
 function M.read_text(path)
-  local bytes, cause = files.read(path, MAX_FILE)
-  if not bytes then
-    return nil, ("cannot read %s: %s"):format(text.quote(path), cause)
-  end
-  return text.clean(bytes)
+  local bytes, problem = poller.read_file(path, MAX_FILE)
+  return bytes and text.clean(bytes), problem
 end
 
 -- Any YAML or JSON file, with none of its keys read.
