@@ -34,13 +34,8 @@ local function write(path, content)
     end
   end
   local draft = path:gsub("[^/]*$", ".%0.new", 1)
-  local file, problem = io.open(draft, "wb")
-  if file then
-    local _, write_problem = file:write(content)
-    local _, close_problem = file:close()
-    problem = write_problem or close_problem or select(2, os.rename(draft, path))
-    os.remove(draft)
-  end
+  local problem = text.write_file(draft, content) or select(2, os.rename(draft, path))
+  os.remove(draft)
   return problem and ("cannot write %s: %s"):format(path, problem:match("[^:]*$"):sub(2))
 end
 

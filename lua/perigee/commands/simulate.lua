@@ -49,12 +49,7 @@ end
 ---@param page string
 ---@return string? problem
 local function write_page(path, page)
-  local file, problem = io.open(path, "wb")
-  if file then
-    local _, unwritten = file:write(page)
-    local _, unclosed = file:close()
-    problem = unwritten or unclosed
-  end
+  local problem = text.write_file(path, page)
   return problem and cannot_write(path, problem)
 end
 

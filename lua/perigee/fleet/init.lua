@@ -176,4 +176,21 @@ function M.backends(model)
   return views
 end
 
+-- One of each backend's tables, which is enough for what does not depend on the model.
+---@return table<string, perigee.Backend>
+function M.backends_by_url()
+  local by_url = {}
+  for _, view in ipairs(M.backends()) do
+    by_url[members.of[view].url] = view
+  end
+  return by_url
+end
+
+-- For a metric's label. A client must not make a value, so a backend has to have served the model.
+---@param model string?
+---@return string
+function M.model_label(model)
+  return M.current.first_seen[model] and model or "(unknown)"
+end
+
 return M

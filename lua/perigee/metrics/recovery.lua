@@ -35,7 +35,7 @@ local pause = registry
 function M.add(s, name, reason)
   -- A script's reason may be a sentence, with anything in it.
   reason = reason:find("^[%l_]+$") and #reason <= 32 and reason or "other"
-  families[name]:series(fleet.current.first_seen[s.model] and s.model or "(unknown)", reason):add(1)
+  families[name]:series(fleet.model_label(s.model), reason):add(1)
 end
 
 ---@param seconds number

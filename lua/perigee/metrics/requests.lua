@@ -5,9 +5,6 @@ local registry = require("perigee.core.registry")
 
 local M = {}
 
--- For a model that no backend has ever served, since a client must not make a label value.
-local UNKNOWN_MODEL = "(unknown)"
-
 local incoming = registry.family(
   "counter",
   "vllm:num_incoming_requests_total",
@@ -45,7 +42,7 @@ local by_model = {}
 local function counts_of(model)
   local counts = by_model[model]
   if not counts then
-    model = fleet.current.first_seen[model] and model or UNKNOWN_MODEL
+    model = fleet.model_label(model)
     counts = by_model[model]
       or { model = model, incoming = cell_of(incoming:series(model)), ended = {} }
     by_model[model] = counts

@@ -1,7 +1,6 @@
 -- Takes snapshots of the running fleet. Each one's rates cover the time since the one before.
 local discovery = require("perigee.discovery")
 local fleet = require("perigee.fleet")
-local members = require("perigee.fleet.member")
 local scraping = require("perigee.scraping")
 local snapshots = require("perigee.stats.snapshot")
 local system = require("perigee.core.system")
@@ -59,10 +58,7 @@ end
 
 ---@return perigee.Snapshot
 function Sampler:take()
-  local views, backends, growths, standings = {}, {}, {}, {}
-  for _, view in ipairs(fleet.backends()) do
-    views[members.of[view].url] = view
-  end
+  local views, backends, growths, standings = fleet.backends_by_url(), {}, {}, {}
   for _, entry in ipairs(discovery.description.entries) do
     local target, place = scraping.targets[entry.url], #backends + 1
     if target and not standings[target] then

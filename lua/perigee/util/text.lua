@@ -90,6 +90,19 @@ function M.read_file(path, max_bytes)
   return M.clean(bytes or "")
 end
 
+---@param path string
+---@param content string
+---@return string? problem as `io` gives it
+function M.write_file(path, content)
+  local file, problem = io.open(path, "wb")
+  if file then
+    local _, unwritten = file:write(content)
+    local _, unclosed = file:close()
+    problem = unwritten or unclosed
+  end
+  return problem
+end
+
 ---@param text string
 ---@return string
 function M.trim(text)

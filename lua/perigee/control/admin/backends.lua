@@ -5,7 +5,6 @@ local figures = require("perigee.scraping.figures")
 local fleet = require("perigee.fleet")
 local health = require("perigee.fleet.health")
 local json = require("perigee.core.json")
-local members = require("perigee.fleet.member")
 local monitoring = require("perigee.health")
 local precise = require("perigee.precise")
 local scraping = require("perigee.scraping")
@@ -25,10 +24,7 @@ end
 
 ---@return table
 function M.describe()
-  local views, backends = {}, json.array()
-  for _, view in ipairs(fleet.backends()) do
-    views[members.of[view].url] = view
-  end
+  local views, backends = fleet.backends_by_url(), json.array()
   for i, entry in ipairs(discovery.description.entries) do
     local view, target = views[entry.url] or {}, scraping.targets[entry.url]
     local monitor = monitoring.monitors[entry.url]
