@@ -29,6 +29,7 @@ local server = require("perigee.core.server")
 local shared = require("perigee.core.shared")
 local shutdown = require("perigee.control.shutdown")
 local sleep = require("perigee.health.sleep")
+local split_options = require("perigee.options.split")
 local stage_metrics = require("perigee.split.metrics")
 local stats_logger = require("perigee.stats.logger")
 local store = require("perigee.store")
@@ -58,7 +59,7 @@ end
 ---@return integer[]? sockets
 ---@return string? problem
 local function open_metaserver(settings)
-  if settings.disaggregation ~= "layerwise" then
+  if not split_options.has_metaserver(settings) then
     return {}
   end
   local sockets, url =

@@ -140,7 +140,7 @@ local function follow(probe, settings)
       if kind then
         recognise(entry, kind)
       elseif unrecognised[entry] then
-        entry.engine_kind = "openai"
+        entry.engine_kind = profiles.PLAIN_KIND
         changed:notify()
       end
     end

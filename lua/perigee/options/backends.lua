@@ -1,6 +1,7 @@
 -- Backend entries: made from a table of fields, and merged to one for each URL.
 local model_types = require("perigee.profiles.model_types")
 local precise = require("perigee.options.precise")
+local profiles = require("perigee.profiles")
 local split = require("perigee.options.split")
 local suggest = require("perigee.util.suggest")
 local tables = require("perigee.util.tables")
@@ -46,7 +47,8 @@ local M = {}
 local MAX_KEY_FILE = 32 * 1024
 local ROUTES = { "/v1", "/v1/chat/completions", "/v1/completions", "/v1/models" }
 
-M.ENGINE_KINDS = { "auto", "vllm", "sglang", "trtllm", "llamacpp", "openai" }
+M.ENGINE_KINDS = { "auto", unpack(profiles.KINDS) }
+table.insert(M.ENGINE_KINDS, profiles.PLAIN_KIND)
 
 -- stylua: ignore
 ---@type perigee.Option[]

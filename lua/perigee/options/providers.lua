@@ -1,6 +1,7 @@
 -- --external-providers-config: production-stack's file of hosted APIs, as backends and aliases.
 local backends = require("perigee.options.backends")
 local config_file = require("perigee.options.file")
+local profiles = require("perigee.profiles")
 local suggest = require("perigee.util.suggest")
 local tables = require("perigee.util.tables")
 local text = require("perigee.util.text")
@@ -129,7 +130,7 @@ local function add_provider(settings, file, list, index, env)
   if not models then
     return fault
   end
-  local fields = { url = item.api_base, models = models, engine_kind = "openai" }
+  local fields = { url = item.api_base, models = models, engine_kind = profiles.PLAIN_KIND }
   fields.labels = { provider = provider.name }
   local entry, cause = backends.build(fields)
   if not entry then

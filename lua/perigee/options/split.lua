@@ -114,6 +114,13 @@ local function check_models_labels(entry, settings)
   end
 end
 
+-- Whether the protocol has decode engines call the router.
+---@param settings perigee.Settings
+---@return boolean
+function M.has_metaserver(settings)
+  return settings.disaggregation == ONLY_WITH.metaserver_port
+end
+
 -- After the backends have been filled in.
 ---@param settings perigee.Settings
 ---@param given table<string, perigee.Given>
@@ -132,7 +139,7 @@ function M.fill(settings, given, env)
       return ("backend %s: %s"):format(entry.url, cause)
     end
   end
-  return settings.disaggregation == "layerwise" and check_metaserver(settings, given) or nil
+  return M.has_metaserver(settings) and check_metaserver(settings, given) or nil
 end
 
 return M

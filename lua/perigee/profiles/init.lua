@@ -48,29 +48,31 @@ local M = {}
 ---@field lora_waiting string
 
 -- An unknown engine gets the plain protocol, and no added fields.
+M.PLAIN_KIND = "openai"
 ---@type perigee.Profile
 local PLAIN = { abilities = { default_max_tokens = 16 } }
 
----@type table<string, perigee.Profile>
-M.by_kind = {
-  vllm = require("perigee.profiles.vllm"),
-  sglang = require("perigee.profiles.sglang"),
-  trtllm = require("perigee.profiles.trtllm"),
-  llamacpp = require("perigee.profiles.llamacpp"),
-}
+-- Each has a file in this folder.
+M.KINDS = { "vllm", "sglang", "trtllm", "llamacpp" }
 
-local KINDS = tables.sorted_keys(M.by_kind)
+---@type table<string, perigee.Profile>
+local by_kind = {}
+for _, kind in ipairs(M.KINDS) do
+  by_kind[kind] = require("perigee.profiles." .. kind)
+end
+
+local BY_NAME = tables.sorted_keys(by_kind)
 
 ---@param kind string
 ---@return perigee.Profile
 function M.of(kind)
-  return M.by_kind[kind] or PLAIN
+  return by_kind[kind] or PLAIN
 end
 
 ---@param owner any
 ---@return string? kind
 function M.kind_of_owner(owner)
-  for kind, profile in pairs(M.by_kind) do
+  for kind, profile in pairs(by_kind) do
     if profile.owner == owner then
       return kind
     end
@@ -80,8 +82,8 @@ end
 ---@param page perigee.core.Page
 ---@return string? kind
 function M.kind_of_page(page)
-  for _, kind in ipairs(KINDS) do
-    local metrics = M.by_kind[kind].metrics
+  for _, kind in ipairs(BY_NAME) do
+    local metrics = by_kind[kind].metrics
     if metrics and page:has_prefix(metrics.prefix) then
       return kind
     end

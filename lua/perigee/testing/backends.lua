@@ -122,7 +122,7 @@ function M.new(fields)
     weight = fields.weight or 1,
     capacity = fields.capacity,
     fallback_only = fields.fallback_only or false,
-    engine_kind = fields.engine_kind or "openai",
+    engine_kind = fields.engine_kind or profiles.PLAIN_KIND,
     abilities = tables.copy(profiles.of(fields.engine_kind).abilities),
     upstream_model = fields.upstream_model,
     context_length = fields.context_length,
