@@ -9,3 +9,6 @@ target_link_libraries(bench-client PRIVATE bench_common)
 
 add_executable(bench-replay tools/replay.c)
 target_link_libraries(bench-replay PRIVATE bench_common)
+
+add_executable(bench-relay tools/relay.c)
+target_link_libraries(bench-relay PRIVATE bench_common)

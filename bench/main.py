@@ -59,9 +59,9 @@ def parse_options():
     routers = discover("routers")
     listing = [
         "loads:",
-        *(f"  {name:<16}{load.title}" for name, load in loads.items()),
+        *(f"  {name:<25}{load.title}" for name, load in loads.items()),
         "\nrouters:",
-        *(f"  {name:<16}{router.__doc__.splitlines()[0]}" for name, router in routers.items()),
+        *(f"  {name:<25}{router.__doc__.splitlines()[0]}" for name, router in routers.items()),
         EXAMPLE,
     ]
     parser = argparse.ArgumentParser(
@@ -104,7 +104,11 @@ def parse_options():
     add("--perf-seconds", type=between(float, 0.1, 3600), default=2, metavar="S", help="default: 2")
     # For run.sh.
     add("--list-packages", action="store_true", help=argparse.SUPPRESS)
-    return command_line.parse_with_binary(parser)
+    add("--list-environments", action="store_true", help=argparse.SUPPRESS)
+    add("--environment", nargs=2, action="append", default=[], help=argparse.SUPPRESS)
+    options = command_line.parse_with_binary(parser)
+    options.environments = {name: Path(folder) for name, folder in options.environment}
+    return options
 
 
 def packages(options):
@@ -112,6 +116,10 @@ def packages(options):
     if options.perf and not shutil.which("perf"):
         names.add("linux-perf")
     return sorted(names)
+
+
+def environments(options):
+    return sorted({r.ENVIRONMENT for r in options.routers.values() if hasattr(r, "ENVIRONMENT")})
 
 
 def run(options):
@@ -138,6 +146,8 @@ def main():
     options = parse_options()
     if options.list_packages:
         print(*packages(options))
+    elif options.list_environments:
+        print(*environments(options))
     else:
         command_line.run_in_order(run, options)
 

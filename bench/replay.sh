@@ -18,7 +18,7 @@ done
 peers=$("${driver[@]}" --list-peers)
 ensure_packages "${BUILD_PACKAGES[@]}" ${peers:+python3-venv}
 if [[ $peers ]]; then
-  venv_dir=$(python_environment smg "$REPO_ROOT/bench/replay/requirements.txt")
+  venv_dir=$(python_environment smg "$REPO_ROOT/bench/routers/requirements/smg.txt")
   driver+=(--smg "$venv_dir/bin/smg")
 fi
 build_perigee "$build" -DPERIGEE_BENCH=ON

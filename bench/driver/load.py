@@ -51,7 +51,8 @@ class Load:
         if self.rust_target is not None:
             rust = [name for name in samples if getattr(routers[name], "IS_RUST", False)]
             fastest = min(rust, key=lambda name: median(values(samples[name])), default=None)
-            yield f"times the fastest Rust router ({fastest})", times(fastest), self.rust_target
+            what = f"times the fastest Rust router ({fastest or 'none ran'})"
+            yield what, times(fastest), self.rust_target
 
 
 class CpuPerRequest(Load):

@@ -48,7 +48,8 @@ def print_machine():
 
 
 def print_setup(options):
-    versions = (f"{name} {version(r.version(options))}" for name, r in options.routers.items())
+    commands = {name: router.version(options) for name, router in options.routers.items()}
+    versions = (f"{name} {version(words)}" if words else name for name, words in commands.items())
     print_machine()
     print("- Routers:", ", ".join(versions))
     print("- Router on CPU {}; engines and client on CPU {}".format(*options.cpus))

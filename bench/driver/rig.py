@@ -175,6 +175,14 @@ class Rig(contextlib.ExitStack):
             wait_for_completion(server)
             yield server
 
+    def wait_for_scrapes(self, server):
+        """Until Perigee has the figures of every backend."""
+        deadline, backends = time.monotonic() + START_SECONDS, len(addresses_of(server.engines))
+        while pages.total(pages.fetch(server.port, "/metrics"), "perigee_engine_up") < backends:
+            if time.monotonic() > deadline:
+                raise BenchError(f"some backends were not scraped\n{server.process.describe()}")
+            time.sleep(0.1)
+
     def leave_worker_alone(self, server):
         """As on a machine with a core to spare: Perigee's other threads join the load."""
         (worker,) = server.process.workers()
