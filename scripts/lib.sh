@@ -40,7 +40,7 @@ fi
 
 # shellcheck disable=SC2034  # read by the scripts that source this file
 BUILD_PACKAGES=(
-  gcc libc6-dev cmake ninja-build pkgconf libuv1-dev "$LUAJIT_DEV_PACKAGE" lua-cjson-dev
+  gcc libc6-dev cmake make ninja-build pkgconf libuv1-dev "$LUAJIT_DEV_PACKAGE" lua-cjson-dev
   node-llhttp libcurl4-openssl-dev libssl-dev libxxhash-dev libmimalloc-dev libyaml-dev libzmq3-dev
   libmsgpack-dev libhiredis-dev libsqlite3-dev
 )
@@ -68,6 +68,7 @@ package_usable() {
     "$LUAJIT_PACKAGE") have luajit ;;
     lua-busted | lua-luv | lua-cjson) luajit -e "require('${1#lua-}')" ;;
     lua-check) have luacheck ;;
+    xz-utils) have xz ;;
     prometheus) have prometheus && have promtool ;;
     chromium) have chromium ;;
     cmake | curl | redis-server | strace | git | openssl | python3 | nginx | haproxy | wrk | shellcheck | clang-*) have "$1" ;;

@@ -4,6 +4,8 @@
 set -euo pipefail
 # shellcheck source=scripts/lib.sh
 source "$(dirname "$0")/../scripts/lib.sh"
+# shellcheck source=tests/package/documented.sh
+source "$REPO_ROOT/tests/package/documented.sh"
 
 have dpkg || die "this test needs Debian or a system derived from it"
 ensure_packages "${BUILD_PACKAGES[@]}" "${DEB_PACKAGES[@]}" \
@@ -16,9 +18,9 @@ chmod 755 "$work"
 umask 022
 
 git -c advice.detachedHead=false clone --quiet "$REPO_ROOT" "$work/clone"
-REPO_ROOT=$work/clone build_perigee "$work/clone/build"
-say "Making the package"
-cpack --config "$work/clone/build/CPackConfig.cmake" -B "$work" >"$work/cpack.log" ||
-  die "cpack failed: $(cat "$work/cpack.log")"
+say "Building and making the package, as docs/installing.md says"
+(cd "$work/clone" && documented_commands '^cmake ') >"$work/build.log" 2>&1 ||
+  die "the build failed: $(cat "$work/build.log")"
+mv "$work"/clone/build/perigee_*.deb "$work"
 
 as_root "$REPO_ROOT/tests/isolated.sh" unshare --mount "$REPO_ROOT/tests/package/checks.sh" "$work"

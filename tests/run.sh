@@ -26,7 +26,7 @@ END
 }
 
 TEST_PACKAGES=("$LUAJIT_PACKAGE" lua-busted lua-luv lua-cjson openssl curl prometheus iproute2
-  redis-server strace)
+  redis-server strace python3 xz-utils)
 LLAMA_CPP='llama.cpp=9222=cpu*'
 KUBERNETES=(kubernetes-server=1.34.3 etcd=3.4.16)
 SUITE_SECONDS=900

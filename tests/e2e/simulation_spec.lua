@@ -267,9 +267,7 @@ describe("a script in a simulation", function()
   end)
 
   it("hedges as the docs show, and the client sees the quicker leg", function()
-    local file = assert(io.open("docs/api.md"))
-    local hedge = file:read("*a"):match("```lua\n(%-%- hedge%.lua.-)```")
-    file:close()
+    local hedge = require("support.docs.pages").block("docs/api.md", "-- hedge.lua").text
     local source = "return { route = function(_, b) return b[b[1].inflight + 1] end }"
     local result = simulate(source, {
       requests = { { 0, 1000, 11 } },

@@ -4,6 +4,8 @@
 set -euo pipefail
 # shellcheck source=examples/lib.sh
 source "$(dirname "$0")/../../examples/lib.sh"
+# shellcheck source=tests/package/documented.sh
+source "$REPO_ROOT/tests/package/documented.sh"
 PATH=/usr/sbin:/usr/bin:/sbin:/bin:$PATH
 unset "${!PERIGEE_@}" "${!OTEL_@}"
 
@@ -77,6 +79,14 @@ serves_policy() {
   wait "$router_pid" || die "the router ended with status $?"
 }
 
+unit_serves_policy() {
+  local command
+  write_policy "$POLICY"
+  echo 'routing_logic: by_header' >>"$CONFIG"
+  mapfile -t command < <(sed -n 's/^ExecStart=//p' "$UNIT" | xargs printf '%s\n')
+  serves_policy "$(sed -n 's/^User=//p' "$UNIT")" "${command[@]}"
+}
+
 check_clone() {
   mkdir "$work/scripts"
   write_policy "$work/scripts/by_header.lua"
@@ -93,15 +103,22 @@ check_cmake_install() {
   quietly "$prefix/bin/perigee" check "$prefix/share/perigee/examples/scripts"
 }
 
+check_service_by_hand() {
+  ! id perigee &>/dev/null || quietly userdel perigee
+  cd "$folder/clone"
+  quietly documented_commands '^sudo (cmake|useradd|mkdir|cp) '
+  cd /
+  UNIT=/usr/local${UNIT#/usr} unit_serves_policy
+  xargs --delimiter='\n' rm <"$folder/clone/build/install_manifest.txt"
+  rm -r /etc/perigee
+  quietly userdel perigee
+}
+
 check_package() {
-  local command
   # Nothing that is installed may depend on the source or the build.
   rm -rf "$folder/clone"
   install_package
-  write_policy "$POLICY"
-  echo 'routing_logic: by_header' >>"$CONFIG"
-  mapfile -t command < <(sed -n 's/^ExecStart=//p' "$UNIT" | xargs printf '%s\n')
-  serves_policy "$(sed -n 's/^User=//p' "$UNIT")" "${command[@]}"
+  unit_serves_policy
 }
 
 check_hardening() {
@@ -155,7 +172,9 @@ cd /
 quietly dpkg --no-triggers --purge perigee
 rm -rf /etc/perigee /var/lib/perigee
 
-checks=(clone cmake_install package hardening dependencies unit manual users_files_stay)
+checks=(
+  clone cmake_install service_by_hand package hardening dependencies unit manual users_files_stay
+)
 for check in "${checks[@]}"; do
   "check_$check"
   echo "passed: ${check//_/ }"

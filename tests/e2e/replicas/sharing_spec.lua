@@ -1,6 +1,7 @@
 -- What replicas share through a real Redis, and what they do when it or one of them fails.
 local e2e = require("support")
 local http = require("support.http")
+local pages = require("support.docs.pages")
 local redis = require("support.redis")
 local samples = require("support.samples")
 local scripted = require("support.scripted")
@@ -191,10 +192,8 @@ describe("replicas", function()
     )
   end)
 
-  it("keep a tenant on its backend with the script in the docs", function()
-    local page = assert(io.open("docs/replicas.md"))
-    scripts:write("policy.lua", page:read("*a"):match("```lua\n(.-)```"))
-    page:close()
+  it("send their last pins as they stop", function()
+    scripts:write("policy.lua", pages.block("docs/replicas.md", "-- sticky.lua").text)
     local a, b = pair()
     local homes = {}
     for i = 1, 20 do
