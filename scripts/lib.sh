@@ -81,7 +81,7 @@ as_root() {
 
 # Debian starts a server when it installs one. We want the programs, not the services.
 install_without_services() (
-  local policy=/usr/sbin/policy-rc.d package servers=()
+  local policy=/usr/sbin/policy-rc.d package output servers=()
   for package in "$@"; do
     case $package in nginx | haproxy | prometheus | redis-server) servers+=("$package") ;; esac
   done
@@ -89,8 +89,12 @@ install_without_services() (
     trap 'as_root rm -f /usr/sbin/policy-rc.d' EXIT
     printf '#!/bin/sh\nexit 101\n' | as_root install -m 755 /dev/stdin "$policy" || exit
   fi
-  as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends \
-    -o DPkg::Lock::Timeout=300 -o Dpkg::Use-Pty=0 "$@" >/dev/null || exit
+  # Quiet unless it fails: debconf's notes, and the refusals to start a server, read like errors.
+  if ! output=$(as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq \
+    --no-install-recommends -o DPkg::Lock::Timeout=300 -o Dpkg::Use-Pty=0 "$@" 2>&1); then
+    printf '%s\n' "$output" >&2
+    exit 1
+  fi
   if ((${#servers[@]})) && [[ -d /run/systemd/system ]]; then
     as_root systemctl disable --now --quiet "${servers[@]}"
   fi
@@ -126,7 +130,7 @@ build_perigee() {
   if [[ ! -e $dir/CMakeCache.txt ]] && have ninja; then
     generator=(-G Ninja)
   fi
-  say "Building ${dir#"$REPO_ROOT"/}/perigee"
+  say "Building ${dir#"$REPO_ROOT"/}/perigee; the first time takes a few minutes"
   if ! output=$(
     exec 2>&1
     cmake -S "$REPO_ROOT" -B "$dir" "${generator[@]}" "$@" &&

@@ -125,21 +125,6 @@ describe("promtool", function()
   end)
 end)
 
-it("the docs name every metric that a router under traffic has", function()
-  local router, undocumented = start_fleet(), {}
-  send_round(router)
-  local _, docs = finished({ "sh", "-c", "cat docs/*.md" })
-  for name in router:get("/metrics").body:gmatch("# TYPE (%S+)") do
-    -- A table may leave the prefix to its heading.
-    local is_named = docs:find("`" .. name .. "%f[^%w_]")
-      or docs:find("`" .. name:gsub("^perigee_", "") .. "`", 1, true)
-    if not is_named and not PLUGIN:find(name, 1, true) then
-      undocumented[#undocumented + 1] = name
-    end
-  end
-  assert.same({}, undocumented)
-end)
-
 describe("Prometheus, scraping a router under traffic,", function()
   local router, engines, broken, server, exported
 

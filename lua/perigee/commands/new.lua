@@ -11,7 +11,13 @@ local COMMAND = {
   summary = "Writes a commented routing policy and its busted spec.",
   positionals = {
     { name = "name", help = "the policy's name, for --routing-logic" },
-    { name = "dir", optional = true, default = ".", help = "the script directory" },
+    {
+      name = "dir",
+      optional = true,
+      default = ".",
+      default_help = "the current one",
+      help = "the script directory",
+    },
   },
 }
 

@@ -80,6 +80,13 @@ function M.usage(command)
   return table.concat(words, " ")
 end
 
+---@param option perigee.Option
+---@return string
+local function with_default(option)
+  local default = M.describe_default(option)
+  return M.describe(option) .. (default and (" Default: %s."):format(default) or "")
+end
+
 ---@param command perigee.Command
 ---@return string
 function M.text(command)
@@ -90,8 +97,7 @@ function M.text(command)
   end
   lines[#lines + 1] = command.positionals and "\nArguments:" or nil
   for _, positional in ipairs(command.positionals or {}) do
-    local default = positional.default and (" Default: %s."):format(positional.default) or ""
-    local description = M.describe(positional --[[@as perigee.Option]]) .. default
+    local description = with_default(positional --[[@as perigee.Option]])
     add_wrapped(lines, "  " .. M.positional_name(positional), HELP_COLUMN, description)
   end
   lines[#lines + 1] = "\nOptions:"
@@ -101,8 +107,7 @@ function M.text(command)
   end
   for _, option in ipairs(command.options or {}) do
     lines[#lines + 1] = option.section and "\n" .. option.section .. ":" or nil
-    local description, default = M.describe(option), M.describe_default(option)
-    description = description .. (default and (" Default: %s."):format(default) or "")
+    local description = with_default(option)
     description = description .. " " .. (command.remark and command.remark(option) or "")
     add_wrapped(lines, "  " .. M.synopsis(option), HELP_COLUMN, description)
   end

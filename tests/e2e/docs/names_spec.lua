@@ -113,8 +113,20 @@ local function cause_trouble(router, publisher)
   publisher:publish({})
 end
 
-describe("the docs name only", function()
-  it("flags that exist", function()
+local function undocumented(metrics_page)
+  local named, missing = {}, {}
+  for _, page in ipairs(pages.all) do
+    add_all(named, page.prose, "`([%w_:]+)")
+  end
+  for name in metrics_page:gmatch("# TYPE (%S+)") do
+    -- A table may leave the prefix to its heading.
+    missing[#missing + 1] = not (named[name] or named[name:match("^perigee_(.*)")]) and name or nil
+  end
+  return missing
+end
+
+describe("the docs name", function()
+  it("only flags that exist", function()
     local flags = known_flags()
     local unknown = unknown_names(FLAG, function(flag)
       return has(flags, flag)
@@ -122,21 +134,23 @@ describe("the docs name only", function()
     assert.same({}, unknown)
   end)
 
-  it("metrics that exist", function()
+  it("only metrics that exist, and all of the router's", function()
     local router, engine, publisher = start_troubled_router()
-    local metrics = {}
+    local metrics, page = {}, nil
     add_all(metrics, engine:get("/metrics").body, "# TYPE (%S+)")
     e2e.eventually(function()
       cause_trouble(router, publisher)
-      add_all(metrics, tls.connect(router):get("/metrics").body, "# TYPE (%S+)")
+      page = tls.connect(router):get("/metrics").body
+      add_all(metrics, page, "# TYPE (%S+)")
       local unknown = unknown_names("perigee_[%w_]*", function(name)
         return has(metrics, name) or NOT_METRICS[name]
       end)
       assert.same({}, unknown)
     end)
+    assert.same({}, undocumented(page))
   end)
 
-  it("files of the project that exist", function()
+  it("only files of the project that exist", function()
     local unknown = unknown_names("`([%w.]+/[%w_./-]*)[` ]", function(path, page)
       local top = path:match("^[^/]+")
       local is_ours = uv.fs_stat(top) and top ~= "build" and not path:find("%u%u")
