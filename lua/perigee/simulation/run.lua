@@ -5,6 +5,7 @@ local backends = require("perigee.simulation.backend")
 local bodies = require("perigee.simulation.bodies")
 local core = require("perigee.core.simulation")
 local core_health = require("perigee.core.health")
+local fakes = require("perigee.testing.host.fake")
 local fleet = require("perigee.fleet")
 local host = require("perigee.simulation.host")
 local observers = require("perigee.testing.observers")
@@ -111,23 +112,12 @@ function Run:new_state(row, number)
     backends = self.by_meter,
     generated = 0,
   }
-  local fake = {
-    headers = {
-      ["content-type"] = "application/json",
-      ["x-request-id"] = tostring(number),
-      [(self.setup.settings.session_key or M.SESSION_HEADER):lower()] = row.session,
-    },
-    body = visit.body,
-    remote_addr = "127.0.0.1",
-    marks = {},
-    legs = {},
-    status = 0,
-    answer_headers = {},
-    pieces = {},
-    notes = {},
-    backend_notes = {},
-    arrived_at = agenda.now,
+  local headers = {
+    ["content-type"] = "application/json",
+    ["x-request-id"] = tostring(number),
+    [(self.setup.settings.session_key or M.SESSION_HEADER):lower()] = row.session,
   }
+  local fake = fakes.new(headers, visit.body, agenda.now)
   local path = "/v1/chat/completions"
   local s = { fake = fake, visit = visit, method = "POST", entry_path = path, path = path }
   s.chain = self.version.chain

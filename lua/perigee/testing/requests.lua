@@ -2,6 +2,7 @@
 local arguments = require("perigee.util.arguments")
 local caller = require("perigee.exchange.caller")
 local dialects = require("perigee.dialects")
+local fakes = require("perigee.testing.host.fake")
 local json = require("perigee.core.json")
 local pipeline = require("perigee.request.pipeline")
 local system = require("perigee.core.system")
@@ -58,21 +59,8 @@ function M.new(fields, version)
   local path = fields.path or "/v1/chat/completions"
   local headers =
     { ["content-type"] = "application/json", ["x-request-id"] = "request-" .. created }
-  ---@type perigee.FakeExchange
-  local fake = {
-    headers = headers,
-    body = body_of(fields),
-    remote_addr = fields.remote_addr or "127.0.0.1",
-    marks = {},
-    calls = {},
-    legs = {},
-    status = 0,
-    answer_headers = {},
-    pieces = {},
-    notes = {},
-    backend_notes = {},
-    arrived_at = system.monotonic(),
-  }
+  local fake = fakes.new(headers, body_of(fields), system.monotonic())
+  fake.remote_addr = fields.remote_addr or fake.remote_addr
   local s = { fake = fake, method = "POST", entry_path = path, path = path, query = fields.query }
   ---@cast s perigee.State
   M.bind(s, version)
