@@ -3,6 +3,7 @@
 local core_request = require("perigee.core.request")
 local fleet = require("perigee.fleet")
 local gate = require("perigee.access.gate")
+local loader = require("perigee.scripts.loader")
 local own_metrics = require("perigee.metrics.own")
 local pipeline = require("perigee.request.pipeline")
 local router = require("perigee.exchange.router")
@@ -15,7 +16,6 @@ local stage_metrics = require("perigee.split.metrics")
 local system = require("perigee.core.system")
 local task = require("perigee.core.task")
 local timeline = require("perigee.exchange.timeline")
-local versions = require("perigee.scripts.version")
 
 local M = {}
 
@@ -175,7 +175,7 @@ end
 ---@return string? problem
 function M.prepare(files, number, amended)
   allow_memory(number, true)
-  local version, problem = versions.load(files, amended or settings, SERVICES, number)
+  local version, problem = loader.load(files, amended or settings, SERVICES, number)
   allow_memory(number, false)
   fleet.wipe_views()
   return version, problem

@@ -8,6 +8,7 @@ local core_health = require("perigee.core.health")
 local fakes = require("perigee.testing.host.fake")
 local fleet = require("perigee.fleet")
 local host = require("perigee.simulation.host")
+local loader = require("perigee.scripts.loader")
 local observers = require("perigee.testing.observers")
 local outcomes = require("perigee.simulation.outcome")
 local pipeline = require("perigee.request.pipeline")
@@ -17,7 +18,6 @@ local shared = require("perigee.core.shared")
 local state = require("perigee.exchange.state")
 local system = require("perigee.core.system")
 local task = require("perigee.core.task")
-local versions = require("perigee.scripts.version")
 
 local M = { SESSION_HEADER = "x-session-id" }
 
@@ -254,7 +254,7 @@ function M.run(setup)
   fleet.current = fleet.new(members, { [bodies.MODEL] = 0 })
   run.outcome = outcomes.new(total, setup.on_progress)
 
-  local version, problem = versions.load(setup.files, setup.settings, new_services(run.outcome), 1)
+  local version, problem = loader.load(setup.files, setup.settings, new_services(run.outcome), 1)
   if not version then
     return nil, problem
   end

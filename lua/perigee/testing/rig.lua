@@ -3,6 +3,7 @@ local backends = require("perigee.testing.backends")
 local discover = require("perigee.scripts.discover")
 local edits = require("perigee.exchange.edits")
 local hooks = require("perigee.exchange.hooks")
+local loader = require("perigee.scripts.loader")
 local metrics = require("perigee.api.metrics")
 local observers = require("perigee.testing.observers")
 local pipeline = require("perigee.request.pipeline")
@@ -14,7 +15,6 @@ local services = require("perigee.testing.services")
 local state = require("perigee.exchange.state")
 local system = require("perigee.core.system")
 local task = require("perigee.core.task")
-local versions = require("perigee.scripts.version")
 
 local M = {}
 
@@ -165,7 +165,7 @@ function M.new(files, settings, setup)
   local own_services = services.new(rig.logs, setup.http, new_subrequest(rig))
   backends.install(views)
   task.limit_scripts(settings.script_timeout_ms, settings.script_memory_mb * 2 ^ 20)
-  local version, problem = versions.load(files, settings, own_services, 1)
+  local version, problem = loader.load(files, settings, own_services, 1)
   if not version then
     return nil, problem
   end
