@@ -20,6 +20,7 @@ from driver.command_line import between
 from driver.rig import Rig
 
 BENCH = Path(__file__).resolve().parent
+PERF_SECONDS = 2  # a usual round is too short for a profile
 
 EXAMPLE = """
 example: one load, quickly, with a profile of each router
@@ -101,13 +102,13 @@ def parse_options():
         metavar="ARGS",
         help="for `perf record`; default: --perf-args=-g",
     )
-    add("--perf-seconds", type=between(float, 0.1, 3600), default=2, metavar="S", help="default: 2")
     # For run.sh.
     add("--list-packages", action="store_true", help=argparse.SUPPRESS)
     add("--list-environments", action="store_true", help=argparse.SUPPRESS)
     add("--environment", nargs=2, action="append", default=[], help=argparse.SUPPRESS)
     options = command_line.parse_with_binary(parser)
     options.environments = {name: Path(folder) for name, folder in options.environment}
+    options.perf_seconds = options.seconds or PERF_SECONDS
     return options
 
 

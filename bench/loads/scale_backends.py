@@ -26,7 +26,7 @@ class FleetScaling(WorkerCpuInFleet):
     """A fleet costs in two ways: in each request, and at rest."""
 
     variants = baseline, subject = tuple(SIZES)
-    rounds = 7
+    rounds = 5
 
     def start(self, rig, name, router):
         return self.among(rig, name, router, SIZES[name])

@@ -1,9 +1,9 @@
 """What smg and vllm-router share. Both descend from SGLang's router, and have its flags."""
 
 PACKAGES = ["python3-venv"]
-LEFT_OUT = {"engine_killed": "it has no way to keep an engine as a spare"}
+LEFT_OUT = {"engine_killed": "its command line cannot name an engine as a spare"}
 LEFT_OUT_BY_ROUND_ROBIN = LEFT_OUT | dict.fromkeys(
-    ["stream_events", "streams_held"], "a stream's events cost the same under every policy"
+    ["latency", "stream_events", "streams_held"], "it is only there for the chats' CPU"
 )
 
 

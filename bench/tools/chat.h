@@ -4,7 +4,8 @@
 
 #include "util/buf.h"
 
-#define PG_CHAT_EDGE ((size_t)256)
+/* vllm-router writes some 250 bytes of its own defaults after the options. */
+#define PG_CHAT_EDGE ((size_t)512)
 
 /* A stream whose request has "user":"hold" pauses after this many tokens, until POST /release. */
 #define PG_CHAT_HELD_AFTER 2
