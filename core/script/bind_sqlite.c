@@ -3,7 +3,7 @@
 
 #include "script/arguments.h"
 #include "script/errand.h"
-#include "store/sql.h"
+#include "store/schema.h"
 
 #define MAX_DATABASES 8
 #define MAX_BACKLOG 65536
@@ -18,7 +18,8 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 typedef struct {
     pg_errand errand;
     pg_sql **sql;
-    char *path; /* to open */
+    char *path;       /* to open */
+    pg_schema schema; /* of that, with its migrations in `statements` */
     pg_buf statements, results;
     pg_sql_failure failure;
 } call;
@@ -43,7 +44,7 @@ static void reopen(pg_errand *errand)
     call *self = call_of(errand);
 
     pg_sql_close(*self->sql);
-    *self->sql = self->path ? pg_sql_open(self->path, &self->failure) : NULL;
+    *self->sql = self->path ? pg_schema_open(self->path, &self->schema, &self->failure) : NULL;
 }
 
 static void run(pg_errand *errand)
@@ -136,17 +137,51 @@ static int check_slot(lua_State *L)
     return slot;
 }
 
-/* (handle, path): without a path it only closes. */
+/* Of the third argument, a perigee.Schema. Its migrations are packed into `out`. */
+static pg_schema check_schema(lua_State *L, pg_buf *out)
+{
+    pg_schema schema = {.subject = "it"};
+
+    luaL_checktype(L, 3, LUA_TTABLE);
+    schema.application_id = (int32_t)pg_lua_number_field(L, 3, "application_id");
+    lua_getfield(L, 3, "is_durable");
+    schema.is_durable = lua_toboolean(L, -1);
+    lua_getfield(L, 3, "migrations");
+    luaL_checktype(L, -1, LUA_TTABLE);
+    schema.format = (int)lua_objlen(L, -1);
+    for (int format = 1; format <= schema.format; format++) {
+        lua_rawgeti(L, -1, format);
+        luaL_checktype(L, -1, LUA_TTABLE);
+        for (int i = 1; i <= (int)lua_objlen(L, -1); i++) {
+            lua_rawgeti(L, -1, i);
+            pg_sql_pack(out,
+                        (pg_sql_item){PG_SQL_STATEMENT, format, pg_arg_str(L, -1, "a statement")});
+            lua_pop(L, 1);
+        }
+        lua_pop(L, 1);
+    }
+    if (out->failed)
+        pg_lua_raise(L, "not enough memory");
+    schema.migrations = pg_buf_str(out);
+    return schema;
+}
+
+/* (handle, path, schema): without a path it only closes. */
 static int l_reopen(lua_State *L)
 {
     static const pg_errand_kind kind = {reopen, push_results, free_call};
     int slot = check_slot(L);
     const char *path = lua_isnoneornil(L, 2) ? NULL : pg_arg_path(L, 2, "path");
     pg_task *task = pg_task_check_can_wait(L);
+    pg_buf *packed = pg_lua_scratch();
+    pg_schema schema = path ? check_schema(L, packed) : (pg_schema){0};
     call *self = PG_NEW(call);
 
     self->sql = &slots[slot].sql;
     self->path = path ? pg_str_dup(pg_str_of(path)) : NULL;
+    self->schema = schema;
+    self->statements = *packed;
+    *packed = (pg_buf){0};
     return pg_errand_await(task, slots[slot].lane, &self->errand, &kind);
 }
 

@@ -9,17 +9,15 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "store/schema.h"
 #include "store/statements.h"
 #include "util/log.h"
 
 #define APPLICATION_ID 0x50475354 /* "PGST" */
-#define FORMAT 1
 #define MAX_DIRECTORY (PATH_MAX - 128)
 #define MAX_ASIDE_IN_A_SECOND 100
 
-static const char *const SCHEMA[] = {
-    "PRAGMA application_id = 0x50475354",
-    "PRAGMA user_version = 1",
+static const char *const FORMAT_1[] = {
     ("CREATE TABLE entries (id INTEGER PRIMARY KEY, store TEXT NOT NULL, key TEXT NOT NULL,"
      " tags TEXT NOT NULL, bytes INTEGER NOT NULL, used INTEGER NOT NULL, expires REAL,"
      " UNIQUE (store, key))"),
@@ -62,47 +60,30 @@ int pg_entry_file_lock(const char *directory, pg_sql_failure *failure)
     return -1;
 }
 
-/* Returns whether the file is new. */
-static bool check_format(pg_statements *run)
-{
-    pg_sql_item row[3];
-
-    pg_statements_run(run, "PRAGMA locking_mode = EXCLUSIVE", "");
-    pg_statements_run(run,
-                      "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master)"
-                      " FROM pragma_application_id, pragma_user_version",
-                      "");
-    if (!pg_statements_row(run, row, 3))
-        return false;
-    if (row[0].number != APPLICATION_ID && row[2].number > 0)
-        pg_sql_fail(&run->failure, "error", "store.db is another program's database");
-    else if (row[1].number > FORMAT)
-        pg_sql_fail(&run->failure, "error",
-                    "store.db has format %.0f, from a newer Perigee, and this one knows up to %d",
-                    row[1].number, FORMAT);
-    return row[2].number == 0;
-}
-
 pg_sql *pg_entry_file_open(const char *directory, pg_sql_failure *failure)
 {
     char path[PATH_MAX] = ":memory:";
+    pg_buf migrations = {0};
     pg_statements run = {0};
 
     if (directory)
         snprintf(path, sizeof path, "%s/store.db", directory);
-    run.sql = pg_sql_open(path, &run.failure);
-    bool is_new = check_format(&run);
-    if (is_new)
-        pg_statements_run(&run, "PRAGMA auto_vacuum = FULL", "");
-    pg_statements_run(&run, "PRAGMA journal_mode = WAL", "");
-    pg_statements_run(&run, "PRAGMA journal_size_limit = 16777216", "");
-    pg_statements_run(&run, "PRAGMA synchronous = NORMAL", "");
-    pg_statements_run(&run, "PRAGMA temp_store = MEMORY", "");
-    pg_statements_run(&run, "PRAGMA foreign_keys = ON", "");
-    for (size_t i = 0; is_new && i < PG_COUNT(SCHEMA); i++)
-        pg_statements_add(&run, SCHEMA[i], "");
-    bool is_ready = pg_statements_commit(&run);
+    for (size_t i = 0; i < PG_COUNT(FORMAT_1); i++)
+        pg_sql_pack(&migrations, (pg_sql_item){PG_SQL_STATEMENT, 1, pg_str_of(FORMAT_1[i])});
+    pg_schema schema = {
+        .subject = "store.db",
+        .application_id = APPLICATION_ID,
+        .format = 1,
+        .migrations = pg_buf_str(&migrations),
+        .shrinks_itself = true,
+    };
+    if (migrations.failed)
+        pg_sql_fail(&run.failure, "error", "out of memory");
+    else
+        run.sql = pg_schema_open(path, &schema, &run.failure);
+    bool is_ready = pg_statements_run(&run, "PRAGMA temp_store = MEMORY", "");
     *failure = run.failure;
+    pg_buf_free(&migrations);
     pg_statements_free(&run);
     if (is_ready)
         return run.sql;

@@ -19,10 +19,11 @@ function M.new() end
 -- Waits. Closes what is open, and then opens or creates that file, or ":memory:".
 ---@param handle integer
 ---@param path? string
+---@param schema? perigee.Schema with a path
 ---@return table? ok
 ---@return string? problem
----@return perigee.core.SqlFailure?
-function M.reopen(handle, path) end
+---@return perigee.core.SqlFailure|"newer"|"foreign"|nil
+function M.reopen(handle, path, schema) end
 
 -- Waits. Several statements are one transaction.
 ---@param handle integer
