@@ -63,6 +63,19 @@ int pg_lua_module_of(lua_State *L, const luaL_Reg *functions, void *object)
     return 1;
 }
 
+void pg_lua_set_direct(lua_State *L, const char *name, const char *type, void *function)
+{
+    lua_getglobal(L, "require");
+    lua_pushliteral(L, "ffi");
+    lua_call(L, 1, 1);
+    lua_getfield(L, -1, "cast");
+    lua_pushstring(L, type);
+    lua_pushlightuserdata(L, function);
+    lua_call(L, 2, 1);
+    lua_setfield(L, -3, name);
+    lua_pop(L, 1);
+}
+
 void pg_lua_class(lua_State *L, const char *name, const luaL_Reg *methods)
 {
     luaL_newmetatable(L, name);

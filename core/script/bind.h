@@ -37,6 +37,17 @@ static inline void *pg_lua_module_object(lua_State *L)
     return lua_touserdata(L, lua_upvalueindex(1));
 }
 
+/* Defines a direct function: one that Lua calls through the FFI, so that compiled code goes on
+ * through it. Any other call into C ends a trace. It cannot touch the Lua state, so it neither
+ * raises nor waits, and its types are those that the FFI knows. */
+#define PG_DIRECT(result, name, parameters)                      \
+    static const char name##_type[] = #result "(*)" #parameters; \
+    static result name parameters
+
+/* Adds one to the table on top of the stack. */
+#define PG_LUA_SET_DIRECT(L, name) pg_lua_set_direct(L, #name, name##_type, (void *)(name))
+void pg_lua_set_direct(lua_State *L, const char *name, const char *type, void *function);
+
 /* Registers the metatable `name` for userdata; `methods` may include metamethods. */
 void pg_lua_class(lua_State *L, const char *name, const luaL_Reg *methods);
 

@@ -1,5 +1,6 @@
-/* perigee.core.prompt: a request's prompt, and where its prefixes are cached. The first argument of
- * `read`, `match` and `blocks` is the running job's state table, or a prompt of its own. */
+/* perigee.core.prompt: a request's prompt, and where its prefixes are cached. The prompt is the
+ * running job's, or one of its own. A direct function takes NULL for the first, and its caller
+ * checks that the job is running. */
 #include "script/bind.h"
 #include "script/lua_backend.h"
 #include "script/lua_prompt.h"
@@ -8,10 +9,12 @@
 #define LAYOUT_CLASS "perigee.prompt_layout"
 #define MAX_NAMES 16
 #define MAX_NAME_SIZE 32
+#define INITIALS 32
 
 /* The top-level members that a dialect keeps its prompt in: first those of its identity. */
 typedef struct {
     size_t identity_count, count;
+    uint16_t by_initial[INITIALS]; /* a bit for each name that may begin with that byte */
     struct {
         char bytes[MAX_NAME_SIZE];
         size_t len;
@@ -26,6 +29,7 @@ static void add_names(lua_State *L, int index, layout *made)
         pg_str name = pg_lua_check_str(L, -1);
         luaL_argcheck(L, made->count < MAX_NAMES && name.len <= MAX_NAME_SIZE, index, "too long");
         memcpy(made->names[made->count].bytes, name.ptr, name.len);
+        made->by_initial[(unsigned char)*name.ptr % INITIALS] |= (uint16_t)(1 << made->count);
         made->names[made->count++].len = name.len;
         lua_pop(L, 1);
     }
@@ -43,18 +47,18 @@ static int l_layout(lua_State *L)
 
 static void take_member(const layout *names, pg_str key, pg_str value, pg_str *values)
 {
-    bool is_escaped = memchr(key.ptr, '\\', key.len) != NULL;
+    uint32_t alike = *key.ptr == '\\' ? ((uint32_t)1 << names->count) - 1
+                                      : names->by_initial[(unsigned char)*key.ptr % INITIALS];
 
-    for (size_t i = 0; i < names->count; i++) {
-        pg_str name = {names->names[i].bytes, names->names[i].len};
-        if (is_escaped ? pg_json_key_is(key, name) : pg_str_eq(key, name))
+    for (; alike; alike &= alike - 1) {
+        int i = __builtin_ctz(alike);
+        if (pg_json_key_is(key, (pg_str){names->names[i].bytes, names->names[i].len}))
             values[i] = value;
     }
 }
 
-static void find_in_job(lua_State *L, const layout *names, pg_str *values)
+static void find_in_body(const pg_body *body, const layout *names, pg_str *values)
 {
-    const pg_body *body = pg_job_check(L)->exchange.request.body;
     const pg_json_index *index = &body->doc.index;
 
     if (!body->indexed)
@@ -83,38 +87,44 @@ static void find_in_text(lua_State *L, const layout *names, pg_str text, pg_str 
         take_member(names, key, value, values);
 }
 
-/* (state or prompt, layout, meter, body) */
-static int l_read(lua_State *L)
+static void read_values(pg_prompt *prompt, const layout *names, const pg_lua_meter *meter,
+                        const pg_str *values)
 {
-    pg_prompt *prompt = pg_lua_check_prompt(L, 1);
-    const layout *names = luaL_checkudata(L, 2, LAYOUT_CLASS);
-    double tokens_per_byte = lua_isuserdata(L, 3)
-                                 ? pg_scale_tokens_per_byte(pg_lua_check_meter(L, 3)->meter->scale)
-                                 : PG_USUAL_TOKENS_PER_BYTE;
-    pg_str values[MAX_NAMES] = {0};
-
-    if (lua_istable(L, 1))
-        find_in_job(L, names, values);
-    else
-        find_in_text(L, names, pg_lua_check_str(L, 4), values);
     pg_prompt_read(prompt, values, names->identity_count, values + names->identity_count,
                    names->count - names->identity_count);
-    pg_prompt_estimate(prompt, tokens_per_byte);
-    lua_pushnumber(L, prompt->tokens);
-    lua_pushnumber(L, pg_prompt_block_tokens(prompt));
-    return 2;
+    pg_prompt_estimate(prompt, meter ? pg_scale_tokens_per_byte(meter->meter->scale)
+                                     : PG_USUAL_TOKENS_PER_BYTE);
 }
 
-/* (state or prompt, an FFI array of uint32_t, its length) */
-static int l_match(lua_State *L)
+/* (prompt, layout, meter, body) */
+static int l_read_text(lua_State *L)
 {
-    enum { CDATA = 10 }; /* LuaJIT's type number, which its headers leave out */
-    const pg_prompt *prompt = pg_lua_check_prompt(L, 1);
+    pg_prompt *prompt = luaL_checkudata(L, 1, PG_PROMPT_CLASS);
+    const layout *names = luaL_checkudata(L, 2, LAYOUT_CLASS);
+    pg_str values[MAX_NAMES] = {0};
 
-    luaL_argcheck(L, lua_type(L, 2) == CDATA, 2, "not an array");
-    pg_prefix_match(pg_prompt_blocks(prompt), pg_prompt_block_count(prompt),
-                    (uint32_t *)lua_topointer(L, 2), (size_t)luaL_checkinteger(L, 3));
-    return 0;
+    find_in_text(L, names, pg_lua_check_str(L, 4), values);
+    read_values(prompt, names, lua_isuserdata(L, 3) ? pg_lua_check_meter(L, 3) : NULL, values);
+    lua_pushnumber(L, prompt->tokens);
+    return 1;
+}
+
+PG_DIRECT(double, read_running, (const void *names, const void *meter))
+{
+    pg_exchange *exchange = &pg_job_current()->exchange;
+    pg_str values[MAX_NAMES] = {0};
+
+    find_in_body(exchange->request.body, names, values);
+    read_values(&exchange->prompt, names, meter, values);
+    return exchange->prompt.tokens;
+}
+
+PG_DIRECT(double, match, (const void *own, uint32_t *matched, size_t slots))
+{
+    const pg_prompt *prompt = own ? own : &pg_job_current()->exchange.prompt;
+
+    pg_prefix_match(pg_prompt_blocks(prompt), pg_prompt_block_count(prompt), matched, slots);
+    return pg_prompt_block_tokens(prompt);
 }
 
 static int l_blocks(lua_State *L)
@@ -146,14 +156,16 @@ int pg_open_prompt(lua_State *L)
     static const luaL_Reg no_methods[] = {{NULL, NULL}};
     static const luaL_Reg methods[] = {{"__gc", l_close}, {"close", l_close}, {NULL, NULL}};
     static const luaL_Reg functions[] = {
-        {"layout", l_layout}, {"new", l_new},       {"read", l_read},
-        {"match", l_match},   {"blocks", l_blocks}, {"index_bytes", l_index_bytes},
-        {NULL, NULL},
+        {"layout", l_layout},           {"new", l_new},
+        {"read_text", l_read_text},     {"blocks", l_blocks},
+        {"index_bytes", l_index_bytes}, {NULL, NULL},
     };
 
     pg_lua_class(L, LAYOUT_CLASS, no_methods);
     pg_lua_class(L, PG_PROMPT_CLASS, methods);
     pg_lua_module(L, functions);
+    PG_LUA_SET_DIRECT(L, read_running);
+    PG_LUA_SET_DIRECT(L, match);
     pg_lua_set_number(L, "block_bytes", PG_PROMPT_BLOCK);
     return 1;
 }

@@ -1,5 +1,6 @@
 /* perigee.core.record: what is kept about the running job: notes, metrics and its timeline. The
- * first argument of each function is that job's state table. */
+ * first argument of each function is that job's state table. A direct one has none, and its caller
+ * checks that the job is running. */
 #include "proxy/account.h"
 #include "proxy/relay.h"
 #include "proxy/timeline.h"
@@ -9,24 +10,13 @@
 #include "store/history.h"
 #include "util/clock.h"
 
-/* (state, key, value, url) */
-static int l_note(lua_State *L)
+PG_DIRECT(void, set_note,
+          (const char *key, size_t key_len, const char *url, size_t url_len, int kind,
+           double number, const char *text, size_t text_len))
 {
-    pg_exchange *exchange = &pg_job_check(L)->exchange;
-    pg_note note = {.key = pg_lua_check_str(L, 2), .url = pg_lua_opt_str(L, 4)};
+    pg_note note = {{key, key_len}, {url, url_len}, (pg_note_kind)kind, number, {text, text_len}};
 
-    if (lua_type(L, 3) == LUA_TNUMBER) {
-        note.kind = PG_NOTE_NUMBER;
-        note.number = lua_tonumber(L, 3);
-    } else if (lua_isboolean(L, 3)) {
-        note.kind = PG_NOTE_BOOLEAN;
-        note.number = lua_toboolean(L, 3);
-    } else if (!lua_isnoneornil(L, 3)) {
-        note.kind = PG_NOTE_TEXT;
-        note.text = pg_lua_check_str(L, 3);
-    }
-    pg_notes_set(&exchange->notes, &note);
-    return 0;
+    pg_notes_set(&pg_job_current()->exchange.notes, &note);
 }
 
 static int l_notes(lua_State *L)
@@ -34,15 +24,12 @@ static int l_notes(lua_State *L)
     return pg_lua_push_notes(L, pg_buf_str(&pg_job_check(L)->exchange.notes.packed));
 }
 
-/* (state, role) */
-static int l_scheduling(lua_State *L)
+PG_DIRECT(void, begin_scheduling, (int role))
 {
-    pg_scheduling *scheduling = &pg_job_check(L)->exchange.scheduling;
-    pg_role role = (pg_role)luaL_checkoption(L, 2, NULL, pg_role_names);
+    pg_scheduling *scheduling = &pg_job_current()->exchange.scheduling;
 
-    if (!scheduling->since || scheduling->role != role)
-        *scheduling = (pg_scheduling){pg_clock_monotonic(), role};
-    return 0;
+    if (!scheduling->since || scheduling->role != (pg_role)role)
+        *scheduling = (pg_scheduling){pg_clock_monotonic(), (pg_role)role};
 }
 
 /* (state, since) */
@@ -136,14 +123,21 @@ static int l_publish(lua_State *L)
 int pg_open_record(lua_State *L)
 {
     static const luaL_Reg functions[] = {
-        {"note", l_note},
-        {"notes", l_notes},
-        {"scheduling", l_scheduling},
-        {"conclude", l_conclude},
-        {"publish", l_publish},
-        {"swap_scheduling", l_swap_scheduling},
+        {"notes", l_notes},     {"conclude", l_conclude},
+        {"publish", l_publish}, {"swap_scheduling", l_swap_scheduling},
         {NULL, NULL},
     };
 
-    return pg_lua_module(L, functions);
+    pg_lua_module(L, functions);
+    PG_LUA_SET_DIRECT(L, set_note);
+    PG_LUA_SET_DIRECT(L, begin_scheduling);
+    pg_lua_set_number(L, "NUMBER", PG_NOTE_NUMBER);
+    pg_lua_set_number(L, "BOOLEAN", PG_NOTE_BOOLEAN);
+    pg_lua_set_number(L, "TEXT", PG_NOTE_TEXT);
+    pg_lua_set_number(L, "NONE", PG_NOTE_NONE);
+    lua_newtable(L);
+    for (int role = 0; pg_role_names[role]; role++)
+        pg_lua_set_number(L, pg_role_names[role], role);
+    lua_setfield(L, -2, "role_numbers");
+    return 1;
 }

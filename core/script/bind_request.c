@@ -24,6 +24,7 @@ static pg_json_doc *check_doc(lua_State *L)
 
 static int l_begin(lua_State *L)
 {
+    static _Thread_local double jobs_begun;
     pg_job *job = pg_job_current();
 
     if (!job || job->state || !lua_istable(L, 1))
@@ -31,12 +32,14 @@ static int l_begin(lua_State *L)
     lua_pushvalue(L, 1);
     job->state_anchor = luaL_ref(L, LUA_REGISTRYINDEX);
     job->state = lua_topointer(L, 1);
+    job->number = ++jobs_begun;
 
     pg_str query = pg_buf_str(&job->exchange.request.target);
     lua_pushstring(L, job->exchange.request.method);
     pg_lua_push_str(L, pg_str_split(&query, '?'));
     pg_lua_push_str(L, query.len ? query : PG_STR_NONE);
-    return 3;
+    lua_pushnumber(L, job->number);
+    return 4;
 }
 
 static int l_current(lua_State *L)
@@ -49,10 +52,11 @@ static int l_current(lua_State *L)
     return 1;
 }
 
-static int l_check(lua_State *L)
+PG_DIRECT(double, running, (void))
 {
-    pg_job_check(L);
-    return 0;
+    const pg_job *job = pg_job_current();
+
+    return job ? job->number : 0;
 }
 
 static int l_remote_addr(lua_State *L)
@@ -225,7 +229,6 @@ int pg_open_request(lua_State *L)
     static const luaL_Reg functions[] = {
         {"begin", l_begin},
         {"current", l_current},
-        {"check", l_check},
         {"remote_addr", l_remote_addr},
         {"header", l_header},
         {"set_header", l_set_header},
@@ -244,5 +247,7 @@ int pg_open_request(lua_State *L)
         {NULL, NULL},
     };
 
-    return pg_lua_module(L, functions);
+    pg_lua_module(L, functions);
+    PG_LUA_SET_DIRECT(L, running);
+    return 1;
 }

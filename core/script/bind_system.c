@@ -10,10 +10,9 @@
 #include "util/log.h"
 #include "util/random.h"
 
-static int l_monotonic(lua_State *L)
+PG_DIRECT(double, monotonic, (void))
 {
-    lua_pushnumber(L, pg_clock_monotonic());
-    return 1;
+    return pg_clock_monotonic();
 }
 
 static int l_wall_time(lua_State *L)
@@ -136,7 +135,6 @@ static int l_make_directory(lua_State *L)
 int pg_open_system(lua_State *L)
 {
     static const luaL_Reg functions[] = {
-        {"monotonic", l_monotonic},
         {"wall_time", l_wall_time},
         {"skip_time", l_skip_time},
         {"random_seed", l_random_seed},
@@ -154,6 +152,7 @@ int pg_open_system(lua_State *L)
     };
 
     pg_lua_module(L, functions);
+    PG_LUA_SET_DIRECT(L, monotonic);
     pg_lua_set_str(L, "version", PG_STR(PG_VERSION));
     return 1;
 }

@@ -119,9 +119,8 @@ static int l_use(lua_State *L)
 
     prompt->tokens = luaL_checknumber(L, 2);
     prompt->uses_ids = prompt->ids != NULL;
-    lua_pushnumber(L, pg_prompt_block_tokens(prompt));
     lua_pushboolean(L, prompt->uses_ids);
-    return 2;
+    return 1;
 }
 
 static int l_has_fixed_tokens(lua_State *L)

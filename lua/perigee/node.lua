@@ -68,8 +68,9 @@ end
 local function dispatch(tag)
   local handler = listeners[tag]
   local version = handler and M.live or tag.version
-  -- With room for what a proxied request adds, so that the table is never rebuilt.
+  -- All that a plain request sets, so that the table is not rebuilt. One more doubles its size.
   local s = setmetatable({
+    job = 0,
     entry_path = "",
     path = "",
     original_model = "",
@@ -81,20 +82,16 @@ local function dispatch(tag)
     script = false,
     phase = false,
     scope = 0,
-    answered = false,
     leg = false,
     member = false,
-    sends_events = false,
     prompt_tokens = false,
-    block_tokens = 0,
     match_number = false,
-    has_ledger = false,
   }, version.state_class)
-  local method, path, query = core_request.begin(s)
+  local method, path, query, job = core_request.begin(s)
   if root_path and is_public[tag] then
     path = below_root(path)
   end
-  s.entry_path, s.path = path, path
+  s.job, s.entry_path, s.path = job, path, path
   if method ~= s.method then
     s.method = method
   end

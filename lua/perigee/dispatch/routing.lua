@@ -223,7 +223,9 @@ function M.choose(s, may_hold)
   end
 
   -- A leg in the middle of an answer is routed too, so only a new answer stops the routing.
-  s.answered = nil
+  if was_answered then
+    s.answered = nil
+  end
   local offer, views, some_full = offer_either(s, pool, HEALTHY)
   if #views == 0 and not (some_full or s.answered or s.is_moving) and has_last_resort(pool) then
     offer, views, some_full = offer_either(s, pool, LAST_RESORT)
@@ -241,8 +243,9 @@ function M.choose(s, may_hold)
   end
   if s.answered then
     return nil
+  elseif was_answered then
+    s.answered = was_answered
   end
-  s.answered = was_answered
   return member, otherwise
 end
 

@@ -59,7 +59,8 @@ end
 local function dispatch(driver, shelf)
   local s = { host = HOST, dialect = DIALECT, driver = driver, jobs = {}, progress = task.signal() }
   s.shelf = shelf
-  s.method, s.path = core_request.begin(s)
+  local method, path, _, job = core_request.begin(s)
+  s.method, s.path, s.job = method, path, job
   local ok, problem = xpcall(router.route, with_traceback, routes, s)
   if type(problem) == "table" then
     answer.send(s, problem.status, error_body(problem.status, problem.message, problem.param))

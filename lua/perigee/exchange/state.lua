@@ -1,18 +1,8 @@
 -- The runtime's private record of one exchange, called `s` wherever it is passed.
+local core_host = require("perigee.exchange.host")
 local core_request = require("perigee.core.request")
 
 local M = {}
-
--- What carries an exchange out: the C core or, under perigee.testing, a stand-in.
----@class perigee.Host
----@field request perigee.core.request
----@field exchange perigee.core.exchange
----@field leg perigee.core.leg
----@field record perigee.core.record
----@field ledger perigee.core.ledger
----@field prompt perigee.core.prompt
----@field tokens? perigee.core.tokens only where precise mode can be on
----@field now fun(): number monotonic seconds
 
 -- What a handler runs within: an exchange, a tick, or the loading of a version.
 ---@class perigee.Context
@@ -27,6 +17,7 @@ local M = {}
 
 ---@class perigee.State: perigee.Context
 ---@field host perigee.Host
+---@field job? integer its number in the core
 ---@field dialect perigee.Dialect
 ---@field put_model? fun(s: perigee.State, model: string) if that is not the body's member
 ---@field stand_in? string see perigee.exchange.opaque
@@ -71,7 +62,6 @@ local M = {}
 ---@field caller_labels? table<string, string>
 ---@field prompt_text? string until the next edit
 ---@field prompt_tokens? integer|false until the next edit or leg
----@field block_tokens? number
 ---@field match_number? integer|false see perigee.prompt
 ---@field is_precise boolean
 ---@field asked? perigee.Asked
@@ -106,23 +96,11 @@ local M = {}
 ---@field finished? boolean it has been counted, and `on_finish` has begun
 ---@field closers? fun(s: perigee.State)[] see perigee.exchange.closers
 
----@type perigee.Host
-M.CORE = {
-  request = core_request,
-  exchange = require("perigee.core.exchange"),
-  leg = require("perigee.core.leg"),
-  record = require("perigee.core.record"),
-  ledger = require("perigee.core.ledger"),
-  prompt = require("perigee.core.prompt"),
-  tokens = require("perigee.core.tokens"),
-  now = require("perigee.core.system").monotonic,
-}
-
 -- The metatable for states. What most requests leave alone costs them no memory.
 ---@param defaults table
 ---@return table
 function M.class(defaults)
-  defaults.host = defaults.host or M.CORE
+  defaults.host = defaults.host or core_host
   defaults.method, defaults.role, defaults.attempt, defaults.priority = "POST", "both", 1, 0
   defaults.scope, defaults.depth, defaults.queued = 0, 0, 0
   return { __index = defaults }

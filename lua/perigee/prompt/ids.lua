@@ -68,9 +68,8 @@ function M.attach(s, count)
     count, s.inexact = find(s)
   end
   if count then
-    local block_tokens, has_ids = s.host.tokens.use(s, count)
-    s.prompt_tokens, s.block_tokens, s.match_number = count, block_tokens, false
-    s.inexact = not has_ids and "edited" or nil
+    s.prompt_tokens, s.match_number = count, false
+    s.inexact = not s.host.tokens.use(s, count) and "edited" or nil
   end
 end
 

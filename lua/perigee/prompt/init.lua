@@ -13,7 +13,7 @@ M.BYTES_PER_TOKEN = 4
 
 -- The blocks that each backend has, by its slot, of the one request that asked last.
 local slots, matched = 0, nil ---@type integer, any
-local matches_made = 0
+local matches_made, block_tokens = 0, 0
 -- If that request has token ids, the exact index's answers so far.
 local exact_by_slot ---@type table<integer, integer>?
 
@@ -40,8 +40,7 @@ end
 function M.tokens(s)
   if not s.prompt_tokens then
     local pool = fleet.current.pools[s.model]
-    s.prompt_tokens, s.block_tokens =
-      s.host.prompt.read(s, s.dialect.prompt_layout, pool and pool.members[1].meter)
+    s.prompt_tokens = s.host.prompt.read(s, s.dialect.prompt_layout, pool and pool.members[1].meter)
     if s.is_precise then
       ids.attach(s)
     end
@@ -57,7 +56,7 @@ local function match(s, slot)
     matched = ffi.new("uint32_t[?]", slots)
   end
   M.tokens(s)
-  s.host.prompt.match(s, matched, slots)
+  block_tokens = s.host.prompt.match(s, matched, slots)
   matches_made = matches_made + 1
   s.match_number = matches_made
   exact_by_slot = s.is_precise and not s.inexact and {} or nil
@@ -84,7 +83,7 @@ function M.cached_tokens(s, member)
   elseif s.match_number ~= matches_made or slot >= slots then
     match(s, slot)
   end
-  local estimate = floor(matched[slot] * s.block_tokens)
+  local estimate = floor(matched[slot] * block_tokens)
   if not exact_by_slot then
     return estimate
   end

@@ -3,6 +3,7 @@
 local answer = require("perigee.exchange.answer")
 local chunks = require("perigee.request.chunks")
 local compiler = require("perigee.request.compiler")
+local core_host = require("perigee.exchange.host")
 local counts = require("perigee.metrics.recovery")
 local delivery = require("perigee.request.delivery")
 local failures = require("perigee.exchange.failures")
@@ -11,7 +12,6 @@ local hooks = require("perigee.exchange.hooks")
 local legs = require("perigee.request.leg")
 local progresses = require("perigee.request.progress")
 local retries = require("perigee.request.retries")
-local state = require("perigee.exchange.state")
 local tables = require("perigee.util.tables")
 
 local M = {}
@@ -180,7 +180,7 @@ function M.resume(s, first)
   local recovery = { cause = first, pauses = 0, false_starts = 0, failed_moves = 0 }
   local broken = first ---@type perigee.Break?
   local legs_left = s.sends_events and MAX_LEGS or 0
-  if s.host == state.CORE then -- the stand-ins have no loop to end the rest
+  if s.host == core_host then -- the stand-ins have no loop to end the rest
     compiler.rest()
   end
   while broken and legs_left > 0 do

@@ -57,6 +57,19 @@ local function explain(script, problem)
   return problem .. sandbox.hint(problem)
 end
 
+-- For a script that is compiled. A trace that has begun within xpcall cannot return through it, and
+-- would be thrown away with all that it holds of the script. A call into C ends it before that.
+---@param fn function
+---@param outer_depth integer
+---@param began number
+---@param timer? perigee.core.Series
+---@return any, any, any results
+local function call_and_leave(fn, a, b, c, outer_depth, began, timer)
+  local first, second, third = fn(a, b, c)
+  leave(outer_depth, began, timer)
+  return first, second, third
+end
+
 -- Calls `fn(a, b, c)` as the script's handler `phase`. Calls nest.
 ---@param context perigee.Context
 ---@param script perigee.LoadedScript
@@ -73,8 +86,15 @@ function M.call(context, script, phase, fn, a, b, c)
   context.script, context.phase = script, phase
   local timer = script.timers[phase]
   local outer_depth, began = enter(script.contained)
-  local ok, first, second, third = xpcall(fn, locate, a, b, c)
-  leave(outer_depth, began, timer)
+  local ok, first, second, third
+  if script.contained then
+    ok, first, second, third = xpcall(fn, locate, a, b, c)
+  else
+    ok, first, second, third = xpcall(call_and_leave, locate, fn, a, b, c, outer_depth, began, timer)
+  end
+  if script.contained or not ok then
+    leave(outer_depth, began, timer)
+  end
   context.script, context.phase = outer_script, outer_phase
   if context.waited and not outer_script then
     context.waited = nil

@@ -20,19 +20,24 @@ function M.layout(identity, parts) end
 ---@return perigee.core.Prompt
 function M.new() end
 
--- Hashes the body as it is now. The legs that start from here on are charged with the result.
----@param s perigee.State|perigee.core.Prompt
+---@param prompt perigee.core.Prompt
 ---@param layout perigee.core.PromptLayout
----@param meter? perigee.core.Meter any of the model's, for what it has learnt of its tokenizer
----@param body? string for a prompt of its own
+---@param meter? perigee.core.Meter
+---@param body string
 ---@return integer tokens
----@return number block_tokens
-function M.read(s, layout, meter, body) end
+function M.read_text(prompt, layout, meter, body) end
 
----@param s perigee.State|perigee.core.Prompt
----@param matched ffi.cdata* uint32_t[], which gets the leading blocks that each slot has cached
----@param slots integer its length
-function M.match(s, matched, slots) end
+-- Direct, as the next is; perigee.exchange.host checks for both that the job is running.
+---@param layout perigee.core.PromptLayout
+---@param meter? perigee.core.Meter
+---@return integer tokens
+function M.read_running(layout, meter) end
+
+---@param prompt? perigee.core.Prompt the running job's, if nil
+---@param matched ffi.cdata*
+---@param slots integer
+---@return number block_tokens
+function M.match(prompt, matched, slots) end
 
 ---@param s perigee.State|perigee.core.Prompt
 ---@return string hashes four bytes for each block. They differ from process to process

@@ -1,23 +1,31 @@
 ---@meta perigee.core.record
 -- What is kept about the running exchange: notes, metrics and its timeline.
 ---@class perigee.core.record
+---@field NUMBER integer a kind of note
+---@field BOOLEAN integer
+---@field TEXT integer
+---@field NONE integer
+---@field role_numbers table<string, integer>
 local M = {}
 
----@param s table
+-- Direct, as the next is; perigee.exchange.host checks for both that the job is running.
 ---@param key string
----@param value string|number|boolean|nil
----@param url? string of the backend that it is about
-function M.note(s, key, value, url) end
+---@param key_len integer
+---@param url string
+---@param url_len integer
+---@param kind integer
+---@param number number
+---@param text string
+---@param text_len integer
+function M.set_note(key, key_len, url, url_len, kind, number, text, text_len) end
+
+---@param role integer
+function M.begin_scheduling(role) end
 
 ---@param s table
 ---@return table<string, any> notes
 ---@return table<string, table<string, any>> backend_notes by URL
 function M.notes(s) end
-
--- The search for the next leg's backend begins, unless it is under way.
----@param s table
----@param role string
-function M.scheduling(s, role) end
 
 -- Replaces the start of the search that is under way; 0 for none.
 ---@param s table

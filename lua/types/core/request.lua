@@ -7,14 +7,14 @@ local M = {}
 ---@return string method
 ---@return string path
 ---@return string? query
+---@return integer job
 function M.begin(s) end
 
 ---@return perigee.State? s of the running task's exchange
 function M.current() end
 
--- Does nothing but raise for a stale state.
----@param s table
-function M.check(s) end
+---@return integer job the running task's, or 0
+function M.running() end
 
 ---@param s table
 ---@return string?

@@ -27,7 +27,6 @@ function M.ask(s, model, salt, backend, body, authorization, timeout) end
 -- Says that the ids are those of the prompt as it was last read.
 ---@param s perigee.State
 ---@param count integer
----@return number block_tokens for the estimate
 ---@return boolean has_ids still
 function M.use(s, count) end
 

@@ -41,11 +41,11 @@ local prompt = {}
 function prompt.read(s, layout, meter)
   local fake = fakes.of(s)
   fake.prompt = fake.prompt or core_prompt.new()
-  return core_prompt.read(fake.prompt, layout, meter, fake.body)
+  return core_prompt.read_text(fake.prompt, layout, meter, fake.body)
 end
 
 function prompt.match(s, ...)
-  core_prompt.match(fakes.of(s).prompt, ...)
+  return core_prompt.match(fakes.of(s).prompt, ...)
 end
 
 function prompt.blocks(s)
