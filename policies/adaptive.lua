@@ -49,6 +49,7 @@ local cached, costs = {}, {} ---@type integer[], number[]
 ---@field inflight number likewise
 ---@field weight number likewise
 ---@field is_adapter boolean some engine has the model as a LoRA adapter
+local surveyed = {} -- reused too
 
 ---@param engine perigee.Engine
 ---@param model string
@@ -74,15 +75,11 @@ local function survey(req, backends)
     end
     is_adapter = is_adapter or has_adapter(backend.engine, model) or false
   end
-  return {
-    tokens = req:prompt_tokens(),
-    most_cached = most,
-    least_cached = least,
-    rate = known > 0 and rates / known or ASSUMED_RATE,
-    inflight = inflight / #backends,
-    weight = weight / #backends,
-    is_adapter = is_adapter,
-  }
+  local found = surveyed
+  found.tokens, found.most_cached, found.least_cached = req:prompt_tokens(), most, least
+  found.rate, found.is_adapter = known > 0 and rates / known or ASSUMED_RATE, is_adapter
+  found.inflight, found.weight = inflight / #backends, weight / #backends
+  return found
 end
 
 ---@param engine perigee.Engine

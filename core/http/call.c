@@ -193,9 +193,12 @@ static void on_closed(pg_call *call, bool cleanly)
 static void on_readable(void *owner)
 {
     pg_call *call = owner;
-    char buffer[READ_SIZE];
-    ssize_t count = pg_sock_read(call->sock, buffer, sizeof buffer);
+    static _Thread_local char buffer[READ_SIZE]; /* on the stack, each page would be probed */
 
+    pg_prefetch(call, sizeof *call);
+    if (call->events->prefetch)
+        call->events->prefetch(call);
+    ssize_t count = pg_sock_read(call->sock, buffer, sizeof buffer);
     if (count > 0)
         parse(call, (pg_str){buffer, (size_t)count});
     else if (count != PG_SOCK_AGAIN)

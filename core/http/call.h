@@ -23,6 +23,8 @@ typedef struct {
     /* All the body bytes of one read, without their chunk framing. */
     void (*data)(pg_call *, pg_str data, bool last);
     void (*failed)(pg_call *, pg_call_failure failure, const char *cause);
+    /* May be NULL. A read follows, whose time can hide the cache misses that `data` would have. */
+    void (*prefetch)(const pg_call *);
 } pg_call_events;
 
 struct pg_call {

@@ -3,7 +3,7 @@
 /* Bounds the work that a long Connection header can ask for. */
 #define MAX_NOMINATED 16
 
-bool pg_headers_next(pg_str *fields, pg_header *header)
+static inline bool next_field(pg_str *fields, pg_header *header)
 {
     const char *end = fields->len ? memchr(fields->ptr, '\n', fields->len) : NULL;
 
@@ -16,6 +16,11 @@ bool pg_headers_next(pg_str *fields, pg_header *header)
     header->value = (pg_str){colon + 2, line.len - header->name.len - 4};
     *fields = pg_str_after(*fields, line.len);
     return true;
+}
+
+bool pg_headers_next(pg_str *fields, pg_header *header)
+{
+    return next_field(fields, header);
 }
 
 pg_str pg_headers_get(const pg_buf *fields, pg_str name)
@@ -127,20 +132,27 @@ void pg_headers_drop_nominated(pg_buf *fields)
     pg_buf_free(&names);
 }
 
-static void forward(pg_buf *out, pg_str fields, bool (*is_own)(pg_str))
+static inline void forward(pg_buf *out, pg_str fields, bool (*is_own)(pg_str))
 {
-    for (pg_header header; pg_headers_next(&fields, &header);) {
-        if (!ends_at_this_hop(header.name) && !is_own(header.name))
-            pg_buf_add(out, header.line);
+    pg_str kept = {fields.ptr, 0};
+
+    for (pg_header header; next_field(&fields, &header);) {
+        if (ends_at_this_hop(header.name) || is_own(header.name)) {
+            pg_buf_add(out, kept);
+            kept = (pg_str){fields.ptr, 0};
+        } else {
+            kept.len += header.line.len;
+        }
     }
+    pg_buf_add(out, kept);
 }
 
-void pg_headers_forward_request(pg_buf *out, pg_str fields)
+__attribute__((flatten)) void pg_headers_forward_request(pg_buf *out, pg_str fields)
 {
     forward(out, fields, is_own_in_request);
 }
 
-void pg_headers_forward_response(pg_buf *out, pg_str fields)
+__attribute__((flatten)) void pg_headers_forward_response(pg_buf *out, pg_str fields)
 {
     forward(out, fields, is_own_in_response);
 }

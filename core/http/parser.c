@@ -12,9 +12,10 @@ static inline int add(pg_buf *fields, pg_str text)
 {
     if (!fields)
         return 0;
-    if (!fields->cap)
-        pg_buf_reserve(fields, USUAL_FIELDS_SIZE);
-    pg_buf_add(fields, text);
+    if (pg_buf_reserve(fields, fields->cap ? text.len : PG_MAX(text.len, USUAL_FIELDS_SIZE))) {
+        pg_copy_short(fields->ptr + fields->len, text);
+        fields->len += text.len;
+    }
     return fields->failed ? -1 : 0;
 }
 

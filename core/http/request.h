@@ -9,6 +9,7 @@ typedef struct {
     const char *method; /* static */
     pg_buf target;      /* the path and the query */
     pg_buf fields;      /* see headers.h */
+    size_t id_at;       /* where its id was added among them, unless an edit has moved that */
     pg_body *body;
     pg_spool *spool; /* has the body instead, or NULL */
     pg_address peer; /* all zeroes when there is no client */
@@ -17,6 +18,8 @@ typedef struct {
 
 /* Gives the request an X-Request-Id unless it has one. */
 void pg_request_identify(pg_request *request);
+/* The same, for one that has none. */
+void pg_request_add_id(pg_request *request);
 pg_str pg_request_id(const pg_request *request);
 void pg_request_free(pg_request *request);
 
@@ -35,6 +38,8 @@ typedef struct pg_sink {
     void (*write)(struct pg_sink *, const pg_response_head *head, pg_str data, bool last);
     /* Ends the answer in a way that cannot be taken for its end. */
     void (*abort)(struct pg_sink *);
+    /* A write is likely to follow. May be NULL. */
+    void (*prefetch)(const struct pg_sink *);
     /* The producer should stop writing until `on_drained`. */
     bool congested;
 

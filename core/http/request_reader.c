@@ -119,7 +119,10 @@ static int on_head(llhttp_t *llhttp)
     reader->head_only = llhttp->method == HTTP_HEAD;
     request->method = llhttp_method_name(llhttp->method);
     drop_authority(&request->target);
-    pg_request_identify(request);
+    if (pg_parser_may_have(&reader->parser, PG_STR("x-request-id")))
+        pg_request_identify(request);
+    else
+        pg_request_add_id(request);
 
     if (llhttp->http_major != 1)
         return refuse_malformed(reader, other_version);

@@ -175,6 +175,14 @@ static void abort_answer(pg_sink *sink)
     conclude_answer(self);
 }
 
+static void prefetch(const pg_sink *sink)
+{
+    const client *self = PG_OWNER(sink, client, sink);
+
+    __builtin_prefetch(&self->framing);
+    pg_prefetch(&self->sock->fd, sizeof *self->sock - offsetof(pg_sock, fd));
+}
+
 static void match_origin(client *self)
 {
     if (self->is_public)
@@ -214,7 +222,7 @@ static void dispatch(client *self)
     self->state = ANSWERING;
     self->accepted_at = 0;
     self->framing = (pg_framing){0};
-    self->sink = (pg_sink){.write = write_answer, .abort = abort_answer};
+    self->sink = (pg_sink){.write = write_answer, .abort = abort_answer, .prefetch = prefetch};
     self->reader.request.peer = self->peer;
     if (self->reader.request.spool) {
         self->reader.request.spool->on_drained = NULL;
@@ -344,7 +352,7 @@ static void greet(client *self)
 static void on_readable(void *owner)
 {
     client *self = owner;
-    char buffer[READ_SIZE];
+    static _Thread_local char buffer[READ_SIZE]; /* on the stack, each page would be probed */
 
     if (self->tls == AWAITS_HELLO) {
         greet(self);

@@ -147,9 +147,7 @@ static match match_top_level(const pg_json_doc *doc, pg_str name)
         const pg_json_member *member = &doc->index.members[i];
         pg_str key = {doc->text.ptr + member->key, member->key_len};
 
-        /* Most keys differ at once, and only an escape can hide that. */
-        bool may_match = !name.len || key.ptr[0] == name.ptr[0] || key.ptr[0] == '\\';
-        if (may_match && pg_json_key_is(key, name))
+        if (pg_json_key_is(key, name))
             found =
                 (match){key, {doc->text.ptr + member->value, member->value_len}, found.count + 1};
     }

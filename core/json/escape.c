@@ -57,7 +57,7 @@ static size_t take_escape(pg_str *rest, char *out)
     return 1;
 }
 
-bool pg_json_key_is(pg_str key, pg_str name)
+bool pg_json_key_spells(pg_str key, pg_str name)
 {
     while (name.len && key.len >= name.len) {
         char bytes[MAX_UTF8_LENGTH];

@@ -85,15 +85,15 @@ static const char *scan_string_rest(const scanner *s, const char *at)
 /* `at` is after the opening quote. Most strings are keys and other short words, which end here. */
 HOT const char *scan_string(const scanner *s, const char *at)
 {
-    for (int i = 0; i < PG_SHORT_STRING_WORDS && s->end - at >= PG_WORD_SIZE; i++) {
-        uint64_t special = pg_word_find_special(pg_word_load(at));
+    for (int i = 0; i < PG_SHORT_STRING_SPANS && s->end - at >= PG_SPAN_SIZE;
+         i++, at += PG_SPAN_SIZE) {
+        uint64_t special = pg_span_find_special(at);
         if (special) {
-            at += pg_word_first(special);
+            at += pg_span_first(special);
             if (*at == '"')
                 return at + 1;
             break;
         }
-        at += PG_WORD_SIZE;
     }
     return scan_string_rest(s, at);
 }

@@ -1,11 +1,15 @@
 /* Steps over bytes that the files of this folder share. */
 #pragma once
 
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
+
 #include "util/utf8.h"
 
 #define PG_WORD_SIZE 8
-/* A string must outlast this many words to be worth the vector code's start. */
-#define PG_SHORT_STRING_WORDS 3
+/* A string must outlast this many spans to be worth the vector code's start. */
+#define PG_SHORT_STRING_SPANS 3
 
 static inline pg_str pg_json_between(const char *start, const char *end)
 {
@@ -106,6 +110,44 @@ static inline unsigned pg_word_first(uint64_t flags)
 {
     return (unsigned)__builtin_ctzll(flags) / 8;
 }
+
+/* A span is the most that every processor of a kind can search at once. Of a search's flags only
+ * the first counts. */
+#ifdef __SSE2__
+#define PG_SPAN_SIZE 16
+
+static inline __m128i pg_span_quotes_and_backslashes(__m128i span)
+{
+    return _mm_or_si128(_mm_cmpeq_epi8(span, _mm_set1_epi8('"')),
+                        _mm_cmpeq_epi8(span, _mm_set1_epi8('\\')));
+}
+
+static inline uint64_t pg_span_find_quote_or_backslash(const char *at)
+{
+    __m128i span = _mm_loadu_si128((const __m128i *)at);
+
+    return (unsigned)_mm_movemask_epi8(pg_span_quotes_and_backslashes(span));
+}
+
+static inline uint64_t pg_span_find_special(const char *at)
+{
+    __m128i span = _mm_loadu_si128((const __m128i *)at);
+    __m128i not_printable = _mm_cmplt_epi8(span, _mm_set1_epi8(' '));
+
+    return (unsigned)_mm_movemask_epi8(
+        _mm_or_si128(pg_span_quotes_and_backslashes(span), not_printable));
+}
+
+static inline unsigned pg_span_first(uint64_t flags)
+{
+    return (unsigned)__builtin_ctzll(flags);
+}
+#else
+#define PG_SPAN_SIZE PG_WORD_SIZE
+#define pg_span_find_quote_or_backslash(at) pg_word_find_quote_or_backslash(pg_word_load(at))
+#define pg_span_find_special(at) pg_word_find_special(pg_word_load(at))
+#define pg_span_first(flags) pg_word_first(flags)
+#endif
 
 /* Reads up to seven digits and the comma after them, as in a list of token ids, with no branch on
  * their number. Returns the bytes read, or 0 if anything else is there. */

@@ -54,15 +54,15 @@ static const char *skip_string_rest(const char *at, const char *end)
 /* From after the opening quote to after the closing one. */
 static inline const char *skip_string(const char *at, const char *end)
 {
-    for (int i = 0; i < PG_SHORT_STRING_WORDS && end - at >= PG_WORD_SIZE; i++) {
-        uint64_t found = pg_word_find_quote_or_backslash(pg_word_load(at));
+    for (int i = 0; i < PG_SHORT_STRING_SPANS && end - at >= PG_SPAN_SIZE;
+         i++, at += PG_SPAN_SIZE) {
+        uint64_t found = pg_span_find_quote_or_backslash(at);
         if (found) {
-            at += pg_word_first(found);
+            at += pg_span_first(found);
             if (*at == '"')
                 return at + 1;
             break;
         }
-        at += PG_WORD_SIZE;
     }
     return skip_string_rest(at, end);
 }

@@ -36,8 +36,18 @@ const char *pg_json_skip(const char *at, const char *end);
 /* The number of entries of an array or an object; otherwise 0. */
 size_t pg_json_count(pg_str container);
 
-/* Whether the still escaped `key` spells `name`. */
-bool pg_json_key_is(pg_str key, pg_str name);
+/* For pg_json_key_is. */
+bool pg_json_key_spells(pg_str key, pg_str name);
+
+/* Whether the still escaped `key` spells `name`. An escape is longer than what it stands for, so
+ * most keys are told by their length or their first byte. */
+static inline bool pg_json_key_is(pg_str key, pg_str name)
+{
+    if (key.len <= name.len)
+        return key.ptr && pg_str_eq(key, name) && !(name.len && memchr(name.ptr, '\\', name.len));
+    return name.len && (key.ptr[0] == name.ptr[0] || key.ptr[0] == '\\') &&
+           pg_json_key_spells(key, name);
+}
 
 /* The last member called `name`, which is the one that engines read; or absent. */
 pg_str pg_json_get(pg_str object, pg_str name);

@@ -57,6 +57,13 @@ pg_ledger *pg_ledger_new(void);
 /* Takes NULL too. */
 void pg_ledger_free(pg_ledger *ledger);
 
+/* Begins to load the places where the next token will go. */
+static inline void pg_ledger_prefetch_ends(const pg_ledger *ledger)
+{
+    __builtin_prefetch(pg_buf_str(&ledger->content.text).ptr + ledger->content.text.len);
+    __builtin_prefetch(pg_buf_str(&ledger->ids.bytes).ptr + ledger->ids.bytes.len);
+}
+
 /* Appends what the client is to get now: none or more events. `event` has been read from `data`,
  * which is the data of `text`. A new `source` goes on from the last text. */
 void pg_ledger_pass(pg_ledger *ledger, int source, pg_str text, pg_str data, const pg_event *event,

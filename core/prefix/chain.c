@@ -41,25 +41,20 @@ __attribute__((flatten)) static void add_blocks(pg_chain *chain, const char *at,
     chain->hash = hash;
 }
 
-void pg_chain_add(pg_chain *chain, pg_str bytes)
+void pg_chain_add_long(pg_chain *chain, pg_str bytes)
 {
     size_t filled = chain->size % PG_PROMPT_BLOCK;
 
-    if (!bytes.len)
-        return;
     chain->size += bytes.len;
-    if (filled + bytes.len < PG_PROMPT_BLOCK) {
-        memcpy(chain->open + filled, bytes.ptr, bytes.len);
-        return;
-    }
     if (filled) {
-        memcpy(chain->open + filled, bytes.ptr, PG_PROMPT_BLOCK - filled);
+        pg_copy_short(chain->open + filled, (pg_str){bytes.ptr, PG_PROMPT_BLOCK - filled});
         add_blocks(chain, chain->open, 1);
         bytes = pg_str_after(bytes, PG_PROMPT_BLOCK - filled);
     }
     size_t rest = bytes.len % PG_PROMPT_BLOCK;
-    add_blocks(chain, bytes.ptr, bytes.len / PG_PROMPT_BLOCK);
-    memcpy(chain->open, bytes.ptr + bytes.len - rest, rest);
+    if (bytes.len >= PG_PROMPT_BLOCK)
+        add_blocks(chain, bytes.ptr, bytes.len / PG_PROMPT_BLOCK);
+    pg_copy_short(chain->open, (pg_str){bytes.ptr + bytes.len - rest, rest});
 }
 
 void pg_chain_add_stand_in(pg_chain *chain, uint64_t hash, size_t size)
@@ -74,7 +69,12 @@ void pg_chain_add_stand_in(pg_chain *chain, uint64_t hash, size_t size)
     }
 }
 
+uint64_t pg_chain_of_short(pg_str bytes, uint64_t seed)
+{
+    return XXH3_64bits_withSeed(bytes.ptr, bytes.len, seed);
+}
+
 uint64_t pg_chain_result(const pg_chain *chain)
 {
-    return XXH3_64bits_withSeed(chain->open, chain->size % PG_PROMPT_BLOCK, chain->hash);
+    return pg_chain_of_short((pg_str){chain->open, chain->size % PG_PROMPT_BLOCK}, chain->hash);
 }

@@ -20,6 +20,8 @@ static pg_fingerprint of_text(pg_str content)
 {
     pg_chain chain;
 
+    if (content.len < PG_PROMPT_BLOCK && !memchr(content.ptr, '\\', content.len))
+        return (pg_fingerprint){pg_chain_of_short(content, TEXT), content.len + PUNCTUATION};
     pg_chain_init(&chain, TEXT, NULL);
     pg_chain_add_text(&chain, content);
     return (pg_fingerprint){pg_chain_result(&chain), chain.size + PUNCTUATION};

@@ -7,11 +7,14 @@
 #include <pthread.h>
 #include <string.h>
 
+#include "prefix/spares.h"
+
 #define BYTES_PER_BUCKET 256
 /* What an allocator adds to a block, roughly. */
 #define ALLOCATION_OVERHEAD 16
 /* Output is filed in pieces of at least this share of a cache, which bounds their number. */
 #define OUTPUT_PIECES 256
+#define PREFETCHED_BUCKETS 8
 
 /* One cache's part in one run. Without a run it stands for output. */
 typedef struct {
@@ -54,10 +57,7 @@ static void *resize(void *memory, size_t old_size, size_t size)
 {
     bytes += (size ? size + ALLOCATION_OVERHEAD : 0);
     bytes -= (old_size ? old_size + ALLOCATION_OVERHEAD : 0);
-    if (size)
-        return pg_realloc(memory, size);
-    free(memory);
-    return NULL;
+    return pg_spares_resize(memory, old_size, size);
 }
 
 void pg_prefix_configure(size_t bound, double capacity)
@@ -315,6 +315,19 @@ static uint32_t add_runs(pg_prefix_cache *cache, const uint32_t *blocks, uint32_
     return matched;
 }
 
+/* What a full cache evicts next is cold. */
+static void prefetch_oldest(const pg_prefix_cache *cache)
+{
+    if (pg_list_empty(&cache->holdings))
+        return;
+    const holding *oldest = PG_OWNER(cache->holdings.next, holding, age);
+    __builtin_prefetch(oldest->age.next);
+    if (oldest->run) {
+        __builtin_prefetch(oldest->run);
+        __builtin_prefetch(&oldest->run->age);
+    }
+}
+
 uint32_t pg_prefix_add(pg_prefix_cache *cache, const uint32_t *blocks, uint32_t count,
                        double block_tokens)
 {
@@ -325,6 +338,7 @@ uint32_t pg_prefix_add(pg_prefix_cache *cache, const uint32_t *blocks, uint32_t 
     uint32_t matched = add_runs(cache, blocks, count, block_tokens);
     fit_capacity(cache);
     fit_memory();
+    prefetch_oldest(cache);
     pthread_mutex_unlock(&lock);
     return matched;
 }
@@ -334,6 +348,9 @@ void pg_prefix_match(const uint32_t *blocks, uint32_t count, uint32_t *matched, 
     memset(matched, 0, slots * sizeof *matched);
     if (!count || !buckets)
         return;
+    /* Each lookup misses the cache, and the next depends on it. Most forks are near the start. */
+    for (uint32_t i = 0; i < PG_MIN(count, PREFETCHED_BUCKETS); i++)
+        __builtin_prefetch(bucket_of(blocks[i]));
     pthread_mutex_lock(&lock);
     const run *step;
     for (uint32_t at = 0; at < count && (step = find_run(at, blocks[at]));) {

@@ -170,6 +170,24 @@ void pg_leg_update_flow(pg_leg *leg)
         pg_timer_stop(&leg->timer);
 }
 
+/* Between two tokens of a stream, hundreds of others have had their turn. */
+static void prefetch(const pg_call *call)
+{
+    const pg_leg *leg = PG_OWNER(call, pg_leg, call);
+    const pg_exchange *exchange = leg->exchange;
+
+    pg_prefetch(leg, sizeof *leg);
+    if (!exchange)
+        return;
+    pg_prefetch(&exchange->sink, offsetof(pg_exchange, notes) - offsetof(pg_exchange, sink));
+    if (exchange->ledger)
+        pg_prefetch(exchange->ledger, sizeof *exchange->ledger);
+    if (exchange->sink && exchange->sink->prefetch)
+        exchange->sink->prefetch(exchange->sink);
+    if (exchange->ledger)
+        pg_ledger_prefetch_ends(exchange->ledger);
+}
+
 static void on_head(pg_call *call)
 {
     pg_leg *leg = leg_of(call);
@@ -309,7 +327,7 @@ static bool is_room_anothers(const pg_exchange *exchange, const pg_leg_plan *pla
 
 const char *pg_leg_start(pg_exchange *exchange, const pg_leg_plan *plan, pg_leg **started)
 {
-    static const pg_call_events events = {on_head, on_data, on_failed};
+    static const pg_call_events events = {on_head, on_data, on_failed, prefetch};
     pg_backend *backend = plan->meter->backend;
     double now = pg_clock_monotonic();
     pg_load load;

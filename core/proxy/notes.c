@@ -1,10 +1,10 @@
 #include "proxy/notes.h"
 
-#include "util/hash.h"
 #include "util/utf8.h"
 
 #define MAX_NAME 255
 #define MAX_TEXT 1024
+#define USUAL_SIZE 320                 /* three scores for each of two backends */
 #define MAX_SPARE_BYTES (256 * PG_KIB) /* about 5,000 scores */
 
 /* The key, the URL and the text follow it. */
@@ -41,14 +41,32 @@ static bool append(pg_buf *out, const pg_note *note)
 {
     note_head head = {note->number, (uint16_t)note->text.len, (uint8_t)note->key.len,
                       (uint8_t)note->url.len, (uint8_t)note->kind};
+    size_t size = sizeof head + note->key.len + note->url.len + note->text.len;
 
-    if (!pg_buf_reserve(out, sizeof head + note->key.len + note->url.len + note->text.len))
+    if (!pg_buf_reserve(out, out->cap ? size : PG_MAX(size, USUAL_SIZE)))
         return false;
-    pg_buf_add(out, (pg_str){(const char *)&head, sizeof head});
-    pg_buf_add(out, note->key);
-    pg_buf_add(out, note->url);
-    pg_buf_add(out, note->text);
+    char *at = out->ptr + out->len;
+    memcpy(at, &head, sizeof head);
+    pg_copy_short(at += sizeof head, note->key);
+    pg_copy_short(at += note->key.len, note->url);
+    pg_copy_short(at + note->url.len, note->text);
+    out->len += size;
     return true;
+}
+
+/* Weak but quick: equal marks cost only a search. */
+static uint64_t mix_in(uint64_t hash, pg_str text)
+{
+    const uint64_t odd = UINT64_C(0x9E3779B97F4A7C15);
+    uint64_t word = 0;
+
+    for (; text.len > sizeof word; text = pg_str_after(text, sizeof word)) {
+        memcpy(&word, text.ptr, sizeof word);
+        hash = (hash ^ word) * odd;
+    }
+    pg_copy_short((char *)&word, text);
+    hash = (hash ^ word) * odd;
+    return (hash ^ hash >> 32) * odd;
 }
 
 /* False if there was none. */
@@ -71,7 +89,7 @@ static bool remove_note(pg_notes *notes, pg_str key, pg_str url)
 /* False if the note is new, and `limit` of its kind are there already. */
 static bool keep(pg_notes *notes, const pg_note *note, int limit)
 {
-    uint64_t mark = pg_hash_xxh64(note->url, pg_hash_xxh64(note->key, 0)) % PG_NOTE_MARKS;
+    uint64_t mark = (mix_in(mix_in(0, note->key), note->url) >> 32) % PG_NOTE_MARKS;
     uint64_t *word = &notes->marks[mark / 64], bit = (uint64_t)1 << mark % 64;
     uint8_t *count = &notes->counts[note->url.len > 0];
     bool replaces = (*word & bit) && remove_note(notes, note->key, note->url);

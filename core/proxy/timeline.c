@@ -15,12 +15,16 @@ static void pack(pg_buf *out, const void *head, size_t size, const pg_str *texts
         room += PG_MIN(texts[i].len, PG_TIMELINE_MAX_TEXT);
     if (!pg_buf_reserve(out, room))
         return;
-    pg_buf_add(out, (pg_str){head, size});
+    char *at = out->ptr + out->len;
+    memcpy(at, head, size);
+    at += size;
     for (int i = 0; i < count; i++) {
         pg_str text = pg_utf8_cut(texts[i], PG_TIMELINE_MAX_TEXT);
-        pg_buf_add_char(out, (char)text.len);
-        pg_buf_add(out, text);
+        *at++ = (char)text.len;
+        pg_copy_short(at, text);
+        at += text.len;
     }
+    out->len = (size_t)(at - out->ptr);
 }
 
 void pg_timeline_unpack(pg_str *packed, void *head, size_t size, pg_str *texts, int count)

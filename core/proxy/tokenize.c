@@ -38,7 +38,7 @@ static void on_failed(pg_call *call, pg_call_failure failure, const char *cause 
 pg_tokenize *pg_tokenize_start(pg_origin *origin, pg_str fields, pg_str body,
                                void (*done)(void *context), void *context)
 {
-    static const pg_call_events events = {on_head, on_data, on_failed};
+    static const pg_call_events events = {on_head, on_data, on_failed, NULL};
     pg_request request = {.method = "POST", .body = pg_body_of(body)};
     pg_tokenize *tokenize = PG_NEW(pg_tokenize);
 

@@ -20,7 +20,7 @@ void pg_fatal(const char *format, ...)
 
 void *pg_realloc(void *memory, size_t size)
 {
-    memory = realloc(memory, size);
+    memory = memory ? realloc(memory, size) : malloc(size);
     if (!memory)
         pg_fatal("out of memory (%zu bytes)", size);
     return memory;

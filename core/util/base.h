@@ -19,6 +19,13 @@
 /* The control thread and the workers together. */
 #define PG_MAX_THREADS 65
 
+/* Begins to load the bytes into the cache. */
+static inline void pg_prefetch(const void *memory, size_t size)
+{
+    for (size_t at = 0; at < size; at += 64)
+        __builtin_prefetch((const char *)memory + at);
+}
+
 /* Logs the message and aborts. For broken invariants, never for bad input. */
 _Noreturn void pg_fatal(const char *format, ...) PG_PRINTF(1, 2);
 

@@ -8,7 +8,7 @@
 
 bool pg_buf_resize(pg_buf *buf, size_t cap)
 {
-    char *moved = realloc(buf->ptr, cap ? cap : 1);
+    char *moved = buf->ptr ? realloc(buf->ptr, PG_MAX(cap, 1)) : malloc(PG_MAX(cap, 1));
 
     if (!moved) {
         buf->failed = true;
@@ -75,10 +75,4 @@ void pg_buf_clear(pg_buf *buf)
         pg_buf_free(buf);
     buf->len = 0;
     buf->failed = false;
-}
-
-void pg_buf_free(pg_buf *buf)
-{
-    free(buf->ptr);
-    *buf = (pg_buf){0};
 }

@@ -53,4 +53,11 @@ static inline pg_str pg_buf_str(const pg_buf *buf)
 
 /* Empties the buffer for reuse. It keeps its memory, unless that has grown large. */
 void pg_buf_clear(pg_buf *buf);
-void pg_buf_free(pg_buf *buf);
+
+/* Most of a request's buffers are never used. */
+static inline void pg_buf_free(pg_buf *buf)
+{
+    if (buf->ptr)
+        free(buf->ptr);
+    *buf = (pg_buf){0};
+}

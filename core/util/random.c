@@ -1,5 +1,6 @@
 #include "util/random.h"
 
+#include <string.h>
 #include <sys/random.h>
 
 static _Thread_local uint64_t state[2];
@@ -22,20 +23,32 @@ uint64_t pg_random(void)
     return result;
 }
 
-static void write_hex(char *out, uint64_t bits, int digits)
+/* Eight digits at once: each nibble is spread to a byte, and those over 9 are moved up to 'a'. */
+static void write_hex(char out[8], uint32_t bits)
 {
-    for (; digits > 0; digits--, bits >>= 4)
-        out[digits - 1] = "0123456789abcdef"[bits & 15];
+    const uint64_t ones = UINT64_C(0x0101010101010101);
+    uint64_t word = bits;
+
+    word = (word | word << 16) & UINT64_C(0x0000FFFF0000FFFF);
+    word = (word | word << 8) & UINT64_C(0x00FF00FF00FF00FF);
+    word = (word | word << 4) & 15 * ones;
+    word += '0' * ones + ((word + 6 * ones) >> 4 & ones) * ('a' - '0' - 10);
+    memcpy(out, &word, sizeof word);
 }
 
 void pg_random_uuid(char out[PG_UUID_LEN])
 {
     uint64_t high = pg_random(), low = pg_random();
+    char middle[16];
 
-    write_hex(out, high >> 32, 8);
-    write_hex(out + 9, high >> 16, 4);
-    write_hex(out + 14, (high & 0x0fff) | 0x4000, 4);
-    write_hex(out + 19, (low >> 48 & 0x3fff) | 0x8000, 4);
-    write_hex(out + 24, low, 12);
-    out[8] = out[13] = out[18] = out[23] = '-';
+    write_hex(out, (uint32_t)(high >> 32));
+    write_hex(middle, (uint32_t)high);
+    write_hex(middle + 8, (uint32_t)(low >> 32));
+    write_hex(out + 28, (uint32_t)low);
+    for (size_t group = 0; group < 4; group++) {
+        out[8 + 5 * group] = '-';
+        memcpy(out + 9 + 5 * group, middle + 4 * group, 4);
+    }
+    out[14] = '4';
+    out[19] = "89ab"[pg_random() & 3];
 }

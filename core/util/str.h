@@ -42,9 +42,42 @@ static inline pg_str pg_str_cut(pg_str text, size_t max)
     return (pg_str){text.ptr, PG_MIN(text.len, max)};
 }
 
+/* As memcpy, for some tens of bytes. Told that they are few, GCC would use a string instruction,
+ * which is slow to start. */
+static inline void pg_copy_short(char *to, pg_str text)
+{
+    if (text.len >= 16) {
+        for (size_t at = 0; at < text.len - 16; at += 16)
+            memcpy(to + at, text.ptr + at, 16);
+        memcpy(to + text.len - 16, text.ptr + text.len - 16, 16);
+    } else if (text.len >= 8) {
+        memcpy(to, text.ptr, 8);
+        memcpy(to + text.len - 8, text.ptr + text.len - 8, 8);
+    } else if (text.len >= 4) {
+        memcpy(to, text.ptr, 4);
+        memcpy(to + text.len - 4, text.ptr + text.len - 4, 4);
+    } else if (text.len) {
+        to[0] = text.ptr[0];
+        to[text.len / 2] = text.ptr[text.len / 2];
+        to[text.len - 1] = text.ptr[text.len - 1];
+    }
+}
+
 static inline int pg_ascii_lower(char c)
 {
     return c >= 'A' && c <= 'Z' ? c | 0x20 : (unsigned char)c;
+}
+
+/* The eight bytes at `at`, with their ASCII letters in lower case. */
+static inline uint64_t pg_ascii_lower_word(const char *at)
+{
+    const uint64_t ones = UINT64_C(0x0101010101010101);
+    uint64_t word;
+
+    memcpy(&word, at, sizeof word);
+    uint64_t ascii = word & 0x7F * ones;
+    uint64_t is_upper = (ascii + (0x80 - 'A') * ones) & ~(ascii + (0x7F - 'Z') * ones) & ~word;
+    return word | (is_upper & 0x80 * ones) >> 2;
 }
 
 /* Equal, ignoring ASCII case. */
@@ -52,6 +85,13 @@ static inline bool pg_str_ieq(pg_str a, pg_str b)
 {
     if (a.len != b.len)
         return false;
+    if (b.len >= 8) {
+        for (size_t i = 0; i < b.len - 8; i += 8) {
+            if (pg_ascii_lower_word(a.ptr + i) != pg_ascii_lower_word(b.ptr + i))
+                return false;
+        }
+        return pg_ascii_lower_word(a.ptr + b.len - 8) == pg_ascii_lower_word(b.ptr + b.len - 8);
+    }
     for (size_t i = 0; i < a.len; i++) {
         if (pg_ascii_lower(a.ptr[i]) != pg_ascii_lower(b.ptr[i]))
             return false;
