@@ -148,6 +148,7 @@ void pg_load_release(pg_load *load, double now)
         return;
     pg_load_settle(load, false, now);
     pg_work_release(&load->backend->work, &load->share, now);
+    pg_queue_foresee_room(load->backend);
     atomic_fetch_sub(&load->backend->load, load->decoding ? ONE_IN_DECODE : ONE_IN_PREFILL);
     load->backend = NULL;
     pg_queue_nudge();
@@ -169,6 +170,8 @@ void pg_load_set_others(pg_backend *backend, uint32_t in_prefill, uint32_t in_de
     uint64_t others = in_prefill * ONE_IN_PREFILL + in_decode * ONE_IN_DECODE;
 
     pthread_mutex_lock(&others_lock);
+    if (in_prefill + in_decode < (uint32_t)backend->others_load + (backend->others_load >> 32))
+        pg_queue_foresee_room(backend);
     backend->load += others - backend->others_load;
     backend->others_load = others;
     pthread_mutex_unlock(&others_lock);

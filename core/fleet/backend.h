@@ -28,6 +28,7 @@ typedef struct {
     pg_prefix_cache cache;
     uint64_t others_load; /* the part of `load` that is other replicas' */
     _Atomic uint64_t finished;
+    _Atomic uint64_t freed_in_round; /* see queue.c */
     atomic_int refs;
     pg_link link;
     char *url;

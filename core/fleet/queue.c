@@ -18,6 +18,7 @@ typedef struct pg_queue_line {
     int stage;
     pg_link waiters;
     pg_waiter *turn;
+    uint64_t round; /* the number of its latest */
     int passes;
     bool nudged;       /* since the turn was given */
     double owed_since; /* when another line first left it some room, or 0 */
@@ -29,6 +30,7 @@ typedef struct pg_queue_line {
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pg_link lines = {&lines, &lines}; /* the one that was served longest ago is first */
 static atomic_size_t length;
+static _Atomic uint64_t rounds;
 
 static void give_turn(queue_line *line, pg_link *position)
 {
@@ -38,6 +40,7 @@ static void give_turn(queue_line *line, pg_link *position)
 
 static void start_round(queue_line *line)
 {
+    line->round = ++rounds;
     line->nudged = false;
     line->reserved_until = 0;
     line->saw_room = line->owed_since != 0;
@@ -166,6 +169,25 @@ bool pg_queue_out_of_turn(const pg_waiter *waiter, pg_str model, int stage)
                        (line->turn || pg_clock_monotonic() < line->reserved_until);
     pthread_mutex_unlock(&lock);
     return out_of_turn;
+}
+
+void pg_queue_foresee_room(pg_backend *backend)
+{
+    if (length)
+        backend->freed_in_round = rounds;
+}
+
+bool pg_queue_would_overtake(const pg_waiter *waiter, const pg_meter *meter, int stage)
+{
+    if (!length)
+        return false;
+    pthread_mutex_lock(&lock);
+    const queue_line *line =
+        waiter->line ? waiter->line : find_line(pg_str_of(meter->model), stage);
+    bool overtakes = line && line->waiters.next != &waiter->link &&
+                     meter->backend->freed_in_round >= line->round;
+    pthread_mutex_unlock(&lock);
+    return overtakes;
 }
 
 bool pg_queue_give_way(const pg_meter *meter, int stage)

@@ -35,6 +35,13 @@ bool pg_queue_ask_for_turn(pg_waiter *waiter);
  * line. */
 bool pg_queue_out_of_turn(const pg_waiter *waiter, pg_str model, int stage);
 
+/* Before the backend's load drops, which a nudge must follow. */
+void pg_queue_foresee_room(pg_backend *backend);
+
+/* Whether the backend's room is newer than the last look of those before this request. They are
+ * about to look again. */
+bool pg_queue_would_overtake(const pg_waiter *waiter, const pg_meter *meter, int stage);
+
 /* Models that share a backend take its last place in turn. True if the line of another one, served
  * longer ago, is looking for room now. The caller then waits, and is nudged when that is over. */
 bool pg_queue_give_way(const pg_meter *meter, int stage);

@@ -318,10 +318,14 @@ static void record_start(pg_exchange *exchange, pg_leg *leg, pg_role role, doubl
 static bool is_room_anothers(const pg_exchange *exchange, const pg_leg_plan *plan)
 {
     uint64_t load = plan->meter->backend->load;
-    bool is_last_place = (uint32_t)load + (load >> 32) + 1 == plan->capacity;
+    uint64_t inflight = (uint32_t)load + (load >> 32);
+    bool is_last_place = inflight + 1 == plan->capacity;
     int stage = plan->is_role_exact ? (int)plan->role : 0;
 
-    return pg_queue_out_of_turn(&exchange->waiter, pg_str_of(plan->meter->model), stage) ||
+    /* Room that comes after this look is the queue's to give out. */
+    return inflight >= plan->capacity ||
+           pg_queue_out_of_turn(&exchange->waiter, pg_str_of(plan->meter->model), stage) ||
+           (is_last_place && pg_queue_would_overtake(&exchange->waiter, plan->meter, stage)) ||
            (is_last_place && !exchange->committed && pg_queue_give_way(plan->meter, stage));
 }
 

@@ -163,8 +163,7 @@ describe("a backend at its capacity", function()
 
   it("takes a broken stream before those who wait, even if the queue is full", function()
     local a, b = unpack(e2e.mocks(2, { handler = e2e.stall, owned_by = "llamacpp" }))
-    -- With several workers, the room could come while the stream has just passed its turn on.
-    local options = { workers = 1, args = { "--max-queue", 1 } }
+    local options = { workers = 4, args = { "--max-queue", 1 } }
     router = start({ { a, "capacity: 1" }, { b, "capacity: 1" } }, options)
     router:begin_chat({ stream = true, user = "stream" })
     local dying = e2e.wait("the stream", function()
@@ -216,6 +215,29 @@ describe("a backend at its capacity", function()
     router:begin_chat({ user = 2 })
     running = engine:next_call()
     assert.same({ 1, 2 }, { running.json.user, serve_next().user })
+  end)
+
+  it("offers new room to the first in line, although that has passed its turn on", function()
+    local policy = [[local perigee = require("perigee")
+    local function is_busy() return perigee.backends("m")[1].inflight > 0 end
+    return { route = function(req, backends)
+      if req:get("user") == 2 and req.queued > 0 then
+        perigee.log("has the turn")
+        while is_busy() do perigee.sleep(0.005) end
+      end
+      return is_busy() and req:hold({ recheck = 0.001 }) or perigee.backends("m")[1]
+    end }]]
+    local spare
+    engine, spare = unpack(e2e.mocks(2, { handler = e2e.stall }))
+    router = start(
+      { { engine, "capacity: 1" }, { spare, "weight: 1" } },
+      { scripts = e2e.directory({ ["choosy.lua"] = policy }), policy = "choosy" }
+    )
+    router:begin_chat()
+    running = engine:next_call()
+    enqueue(2)
+    router:wait_for_log("has the turn")
+    assert.same({ 1, 2 }, { serve_next().user, serve_next().user })
   end)
 
   it("lets none of its models starve another", function()
