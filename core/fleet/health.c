@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "fleet/queue.h"
+#include "net/descriptors.h"
 #include "util/clock.h"
 
 #define CONTROL_THREAD 0
@@ -78,12 +79,9 @@ static bool was_short_lately(void)
 static bool is_routers_fault(const pg_symptom *symptom)
 {
     const char *cause = symptom->cause;
-    static const int errors[] = {UV_EMFILE, UV_ENFILE, UV_ENOBUFS, UV_ENOMEM, UV_EAGAIN};
 
-    for (size_t i = 0; i < PG_COUNT(errors); i++) {
-        if (strcmp(cause, uv_strerror(errors[i])) == 0)
-            short_until = pg_clock_monotonic() + SHORTAGE_SECONDS;
-    }
+    if (pg_is_shortage(cause))
+        short_until = pg_clock_monotonic() + SHORTAGE_SECONDS;
     /* Out of ports, or of memory for TLS. The checks will tell if there is more to it. */
     return strcmp(cause, uv_strerror(UV_EADDRNOTAVAIL)) == 0 ||
            strcmp(cause, "cannot set up TLS") == 0 ||

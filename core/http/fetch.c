@@ -6,6 +6,7 @@
 
 #include "http/curl_loop.h"
 #include "http/headers.h"
+#include "net/descriptors.h"
 #include "net/loop.h"
 
 #define MAX_HEAD_BYTES (64 * PG_KIB)
@@ -106,12 +107,22 @@ static void finish(pg_fetch *fetch)
     pg_defer(&fetch->delivery, deliver);
 }
 
+/* libcurl words each of these as if the other side, or a file, were at fault. */
+static bool lacked_descriptors(CURLcode result)
+{
+    return (result == CURLE_COULDNT_CONNECT || result == CURLE_COULDNT_RESOLVE_HOST ||
+            result == CURLE_SSL_CACERT_BADFILE) &&
+           !pg_descriptors_make_room(PG_FOR_ROUTER);
+}
+
 static void on_transfer_done(pg_transfer *transfer, CURLcode result)
 {
     pg_fetch *fetch = PG_OWNER(transfer, pg_fetch, transfer);
     const char *cause = fetch->curl_error[0] ? fetch->curl_error : curl_easy_strerror(result);
 
-    if (result != CURLE_OK)
+    if (lacked_descriptors(result))
+        fail(fetch, "the router has %s", uv_strerror(UV_EMFILE));
+    else if (result != CURLE_OK)
         fail(fetch, "%s", cause);
     else if (!fetch->head_complete)
         fail(fetch, "the connection closed within the response's headers");

@@ -28,7 +28,14 @@ typedef struct {
 extern pg_limit_values pg_limits;
 
 /* Moves one holder's share of max_buffered_size from `*held` to `wanted`. Only growth can be
- * refused, and then nothing changes. */
+ * refused, and then nothing changes. For new bodies, and for what can be done without. */
+bool pg_buffered_admit(size_t *held, size_t wanted);
+
+/* The same for an answer, which new bodies must not starve. It may grow until the total is a
+ * quarter past the limit. */
 bool pg_buffered_resize(size_t *held, size_t wanted);
+
+/* The same for an admitted body's edits and copies, which are never refused. */
+void pg_buffered_count(size_t *held, size_t wanted);
 
 size_t pg_buffered_total(void);

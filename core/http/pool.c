@@ -1,5 +1,7 @@
 #include "http/pool.h"
 
+#include "net/descriptors.h"
+
 #define MAX_IDLE 512
 #define IDLE_MS 30000
 
@@ -8,6 +10,7 @@ struct pg_pool {
     pg_dns_host host;
     pg_resource resource;
     pg_timer sweep;
+    pg_link link; /* in `pools` */
     pg_link idle; /* oldest first */
     size_t idle_count;
     size_t users;
@@ -20,6 +23,8 @@ typedef struct {
     pg_sock *sock;
     uint64_t since;
 } idle_connection;
+
+static _Thread_local pg_link pools;
 
 pg_origin *pg_origin_new(pg_str host, uint16_t port, bool tls, pg_str authority, pg_str prefix)
 {
@@ -64,8 +69,32 @@ static void close_idle_before(pg_pool *pool, uint64_t time)
     }
 }
 
+static bool shed_idle_connection(void)
+{
+    pg_pool *fullest = NULL;
+
+    PG_LIST_EACH (link, &pools) {
+        pg_pool *pool = PG_OWNER(link, pg_pool, link);
+        if (pool->idle_count > (fullest ? fullest->idle_count : 0))
+            fullest = pool;
+    }
+    if (fullest)
+        pg_sock_close(unpark(PG_OWNER(fullest->idle.next, idle_connection, link)));
+    return fullest != NULL;
+}
+
+static void enlist(pg_pool *pool)
+{
+    if (!pg_descriptors_shed) {
+        pg_list_init(&pools);
+        pg_descriptors_shed = shed_idle_connection;
+    }
+    pg_list_append(&pools, &pool->link);
+}
+
 static void destroy(pg_pool *pool)
 {
+    pg_list_remove(&pool->link);
     close_idle_before(pool, UINT64_MAX);
     pg_timer_stop(&pool->sweep);
     pg_list_remove(&pool->resource.link);
@@ -105,6 +134,7 @@ pg_pool *pg_pool_acquire(pg_origin *origin)
         origin->refs++;
         pg_dns_init(&pool->host, origin->host, origin->port);
         pg_list_init(&pool->idle);
+        enlist(pool);
         pg_loop_own(&pool->resource, on_loop_close);
         pg_timer_start(&pool->sweep, IDLE_MS, on_sweep);
     }

@@ -3,10 +3,6 @@
 #include "http/keys.h"
 #include "http/limits.h"
 
-/* A declared length is believed this far; past that, memory follows the bytes that arrive. */
-#define TRUSTED_LENGTH (512 * PG_KIB)
-/* Lets a small member be added without moving the body. */
-#define EDIT_ROOM 96
 #define MIN_DIRECT_READ (4 * PG_KIB)
 
 static const pg_refusal head_too_large = {431, "head_too_large",
@@ -18,6 +14,8 @@ static const pg_refusal body_too_large = {413, "body_too_large",
                                           "the request body is too large (--max-body-size)", NULL};
 static const pg_refusal overloaded = {
     503, "overloaded", "too many request bodies are buffered (--max-buffered-size)", NULL};
+const pg_refusal pg_no_room_for_guest = {503, "overloaded",
+                                         "the router has too many open files (ulimit -n)", NULL};
 
 static const char other_version[] = "only HTTP/1.0 and HTTP/1.1 are spoken here";
 
@@ -135,6 +133,8 @@ static int on_head(llhttp_t *llhttp)
         if (!request->identity && (length || llhttp->flags & F_CHUNKED))
             return end_at_head(reader);
     }
+    if (reader->is_guest && (length || llhttp->flags & F_CHUNKED))
+        return refuse(reader, pg_no_room_for_guest);
     if (reader->spooler && (request->spool = reader->spooler(request, length))) {
         request->body = pg_body_new();
         return check_spool(reader);
@@ -145,7 +145,7 @@ static int on_head(llhttp_t *llhttp)
         return refuse(reader, overloaded);
     request->body = pg_body_new();
     if (length)
-        pg_buf_resize(&request->body->doc.text, PG_MIN(length, TRUSTED_LENGTH) + EDIT_ROOM);
+        pg_body_expect(request->body, length);
     return 0;
 }
 
@@ -166,13 +166,16 @@ static int on_body(llhttp_t *llhttp, const char *at, size_t len)
         text->len += len;
     else
         pg_buf_add(text, (pg_str){at, len});
-    return pg_body_charge(reader->request.body) ? 0 : refuse(reader, overloaded);
+    return pg_body_admit(reader->request.body) ? 0 : refuse(reader, overloaded);
 }
 
 static int on_whole(llhttp_t *llhttp)
 {
-    reader_of(llhttp)->stage = PG_READ_WHOLE;
-    reader_of(llhttp)->keep_alive = llhttp_should_keep_alive(llhttp);
+    pg_request_reader *reader = reader_of(llhttp);
+
+    pg_body_arrived(reader->request.body);
+    reader->stage = PG_READ_WHOLE;
+    reader->keep_alive = llhttp_should_keep_alive(llhttp) && !reader->is_guest;
     return HPE_PAUSED;
 }
 
@@ -248,7 +251,7 @@ char *pg_request_reader_room(pg_request_reader *reader, size_t *room)
     size_t remaining = (size_t)llhttp->content_length;
     pg_buf *text = &reader->request.body->doc.text;
     if (text->cap - text->len < MIN_DIRECT_READ &&
-        !pg_buf_resize(text, text->len + PG_MIN(remaining, text->cap) + EDIT_ROOM))
+        !pg_buf_resize(text, text->len + PG_MIN(remaining, text->cap) + PG_BODY_EDIT_ROOM))
         return NULL;
     *room = PG_MIN(remaining, text->cap - text->len);
     return text->ptr + text->len;

@@ -17,12 +17,15 @@ typedef struct {
     /* Set by the owner. A request with no valid key is then whole at its head, with no body. */
     bool needs_key;
     pg_spooler spooler; /* likewise, or NULL */
+    bool is_guest;      /* likewise: it gets one request, which may have no body */
     /* Known once the head is over. */
     bool wants_continue;
     bool keep_alive;
     bool old_client; /* HTTP/1.0: no chunks, and no 100 Continue */
     bool head_only;
 } pg_request_reader;
+
+extern const pg_refusal pg_no_room_for_guest;
 
 void pg_request_reader_begin(pg_request_reader *reader);
 

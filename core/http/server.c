@@ -9,6 +9,7 @@
 #include "http/response.h"
 #include "http/tally.h"
 #include "net/certificate.h"
+#include "net/hello.h"
 #include "net/listener.h"
 #include "util/log.h"
 
@@ -20,7 +21,8 @@
 #define LINGER_MS 5000
 /* In a drain, a connection this new is taken to have its first request on the way. */
 #define NEWCOMER_MS 1000
-#define TLS_HANDSHAKE_RECORD 0x16
+/* For each wait on a guest, whose descriptor others need to get their answer. */
+#define GUEST_MS 2000
 #define COMPLAINT_INTERVAL_MS 10000
 
 typedef struct {
@@ -44,7 +46,8 @@ typedef struct {
         LINGERING,
     } state;
     enum { SETTLED, AWAITS_HELLO, HANDSHAKING } tls; /* it is IDLE until this is settled */
-    bool is_public;
+    uint16_t hello_size;                             /* for pg_hello_peek */
+    bool is_public, is_guest;
     bool cut; /* the answer was aborted */
 } client;
 
@@ -87,7 +90,8 @@ static void on_advance(pg_deferred *call);
 static void set_timeout(client *self, uint64_t timeout_ms)
 {
     if (timeout_ms)
-        pg_timer_start(&self->timer, timeout_ms, on_timeout);
+        pg_timer_start(&self->timer, self->is_guest ? PG_MIN(timeout_ms, GUEST_MS) : timeout_ms,
+                       on_timeout);
     else
         pg_timer_stop(&self->timer);
 }
@@ -193,12 +197,13 @@ static void refuse(client *self, const pg_refusal *refusal)
 {
     pg_buf body = {0}, fields = {0};
     char message[256];
-    bool is_our_fault = refusal->status == 500 || refusal->status == 507;
+    const char *opening = refusal->status < 500    ? "Invalid request: "
+                          : refusal->status == 503 ? "Cannot take the request: "
+                                                   : "";
 
     pg_tally_refusal(refusal->code);
-    snprintf(message, sizeof message, "%s%s%s%s.",
-             is_our_fault ? "" : "Invalid request: ", refusal->message, refusal->detail ? ": " : "",
-             refusal->detail ? refusal->detail : "");
+    snprintf(message, sizeof message, "%s%s%s%s.", opening, refusal->message,
+             refusal->detail ? ": " : "", refusal->detail ? refusal->detail : "");
     pg_response_add_error(&body, refusal->status, refusal->code, pg_str_of(message));
     pg_response_add_date(&fields);
     pg_headers_add(&fields, PG_STR("content-type"), PG_STR("application/json"));
@@ -318,6 +323,11 @@ static void complain_of_handshake(const client *self, const char *cause)
            cause);
 }
 
+static bool has_begun_handshake(const client *self)
+{
+    return self->tls == HANDSHAKING || (self->tls == AWAITS_HELLO && self->hello_size);
+}
+
 static void fail_handshake(client *self, const char *cause)
 {
     pg_tally_refusal("tls_handshake");
@@ -329,18 +339,17 @@ static void fail_handshake(client *self, const char *cause)
 static void greet(client *self)
 {
     static const pg_refusal plain = {400, "plain_http", "this port speaks TLS; use https://", NULL};
-    char first;
-    ssize_t count = recv(self->sock->fd, &first, 1, MSG_PEEK);
+    pg_hello hello = pg_hello_peek(self->sock->fd, &self->hello_size);
 
-    if (count < 0 && (errno == EAGAIN || errno == EINTR))
+    if (hello == PG_HELLO_PENDING)
         return;
-    if (count > 0 && first != TLS_HANDSHAKE_RECORD) {
+    if (hello == PG_HELLO_PLAIN) {
         self->tls = SETTLED;
         complain_of_handshake(self, "it sent plain HTTP to a TLS port");
         refuse(self, &plain);
         return;
     }
-    SSL *ssl = count > 0 ? pg_certificate_session() : NULL;
+    SSL *ssl = hello == PG_HELLO_READY ? pg_certificate_session() : NULL;
     if (!ssl) {
         destroy(self);
         return;
@@ -380,6 +389,7 @@ static void await_request(client *self)
     self->state = IDLE;
     pg_request_reader_begin(&self->reader);
     self->reader.needs_key = self->is_public && pg_keys_required();
+    self->reader.is_guest = self->is_guest;
     self->reader.spooler = self->is_public ? spooler : NULL;
     set_timeout(self, pg_limits.keepalive_timeout);
     if (!self->pipelined.len)
@@ -437,11 +447,13 @@ static void on_timeout(pg_timer *timer)
         408, "body_timeout", "the request body stopped arriving (--body-timeout)", NULL};
     client *self = PG_OWNER(timer, client, timer);
 
-    if (self->state == READING)
+    if (self->is_guest && self->tls == SETTLED && (self->state == IDLE || self->state == READING))
+        refuse(self, &pg_no_room_for_guest);
+    else if (self->state == READING)
         refuse(self, self->reader.stage == PG_READING_HEAD ? &slow_head : &slow_body);
     else if (pg_sock_unsent(self->sock))
         destroy_with_reset(self);
-    else if (self->tls == HANDSHAKING)
+    else if (has_begun_handshake(self))
         fail_handshake(self, "it took too long (--head-timeout)");
     else
         dismiss(self);
@@ -451,7 +463,7 @@ static void on_hangup(void *owner, const char *cause)
 {
     client *self = owner;
 
-    if (self->tls == HANDSHAKING)
+    if (has_begun_handshake(self))
         fail_handshake(self, cause);
     else
         destroy(self);
@@ -467,7 +479,7 @@ static void on_loop_close(pg_resource *resource)
         destroy(self);
 }
 
-static void welcome(int fd, const pg_address *peer, int tag, bool is_public)
+static void welcome(int fd, const pg_address *peer, pg_arrival arrival)
 {
     static const pg_sock_events events = {on_readable, on_writable, on_hangup};
     client *self = PG_NEW(client);
@@ -480,30 +492,21 @@ static void welcome(int fd, const pg_address *peer, int tag, bool is_public)
     pg_tally_accepted();
     self->peer = *peer;
     self->accepted_at = pg_loop_now();
-    self->tag = tag;
-    self->is_public = is_public;
+    self->tag = arrival.tag;
+    self->is_public = arrival.is_public;
+    self->is_guest = arrival.is_guest;
     pg_loop_own(&self->resource, on_loop_close);
     await_request(self);
-    if (is_public && pg_certificate_exists()) {
+    if (self->is_public && pg_certificate_exists()) {
         self->tls = AWAITS_HELLO;
         set_timeout(self, pg_limits.head_timeout);
     }
 }
 
-static void on_accept(int fd, const pg_address *peer, int tag)
-{
-    welcome(fd, peer, tag, false);
-}
-
-static void on_accept_public(int fd, const pg_address *peer, int tag)
-{
-    welcome(fd, peer, tag, true);
-}
-
 void pg_server_start(int fd, pg_request_handler handler, int tag, bool is_public)
 {
     handle_request = handler;
-    pg_listener_start(fd, is_public ? on_accept_public : on_accept, tag);
+    pg_listener_start(fd, welcome, tag, is_public);
 }
 
 void pg_server_spool(pg_spooler given)

@@ -1,5 +1,6 @@
 #include "net/dial.h"
 
+#include "net/descriptors.h"
 #include "net/tls.h"
 
 struct pg_dial {
@@ -85,7 +86,8 @@ static void try_next_address(void *owner, const char *failure)
         }
         failure = uv_strerror(-errno);
     }
-    pg_dns_distrust(host);
+    if (!pg_is_shortage(failure))
+        pg_dns_distrust(host);
     conclude(dial, NULL, failure);
 }
 
@@ -102,8 +104,12 @@ static void on_resolved(pg_dns_waiter *waiter, const char *failure)
 static void begin(pg_deferred *start)
 {
     pg_dial *dial = PG_OWNER(start, pg_dial, start);
+    bool is_routers = dial->is_urgent || pg_this_loop->index == 0;
 
-    if (pg_dns_resolve(dial->host, &dial->waiter))
+    /* The router's own go on regardless: an abandoned socket may yet give up its descriptor. */
+    if (!pg_descriptors_make_room(is_routers ? PG_FOR_ROUTER : PG_FOR_LEGS) && !is_routers)
+        conclude(dial, NULL, uv_strerror(UV_EMFILE));
+    else if (pg_dns_resolve(dial->host, &dial->waiter))
         on_resolved(&dial->waiter, NULL);
 }
 

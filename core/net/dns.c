@@ -2,6 +2,8 @@
 
 #include <netdb.h>
 
+#include "net/descriptors.h"
+
 #define FRESH_MS 10000
 #define FOR_EVER UINT64_MAX
 #define DISTRUSTED 0
@@ -45,6 +47,15 @@ static void keep_addresses(pg_dns_host *host, const struct addrinfo *found)
     }
 }
 
+/* With no descriptor for its files or its socket, libc may say that there is no such name. */
+static const char *describe_failure(int status)
+{
+    if (status && pg_is_shortage(uv_strerror(status)))
+        return uv_strerror(status);
+    return pg_descriptors_make_room(PG_FOR_ROUTER) ? "cannot resolve the host name"
+                                                   : uv_strerror(UV_EMFILE);
+}
+
 static void on_lookup(uv_getaddrinfo_t *request, int status, struct addrinfo *found)
 {
     struct pg_dns_lookup *lookup = PG_OWNER(request, struct pg_dns_lookup, request);
@@ -56,7 +67,7 @@ static void on_lookup(uv_getaddrinfo_t *request, int status, struct addrinfo *fo
         if (status == 0)
             keep_addresses(host, found);
         host->fresh_until = pg_loop_now() + FRESH_MS;
-        const char *failure = host->count ? NULL : "cannot resolve the host name";
+        const char *failure = host->count ? NULL : describe_failure(status);
         for (pg_link *link; (link = pg_list_shift(&host->waiters));) {
             pg_dns_waiter *waiter = PG_OWNER(link, pg_dns_waiter, link);
             waiter->done(waiter, failure);

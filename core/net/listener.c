@@ -4,11 +4,14 @@
 #include <netinet/tcp.h>
 #include <unistd.h>
 
+#include "net/descriptors.h"
 #include "util/log.h"
 
 #define BACKLOG 65535
 #define MAX_ACCEPTS_PER_TURN 64
 #define EXHAUSTED_PAUSE_MS 100
+/* Guests leave quickly, and those behind them are waiting for their refusal. */
+#define CROWDED_PAUSE_MS 10
 #define COMPLAINT_INTERVAL_MS 10000
 
 static socklen_t size_of(const pg_address *address)
@@ -98,6 +101,8 @@ typedef struct {
     int fd;
     pg_accept_fn accept;
     int tag;
+    bool is_public;
+    bool is_crowded; /* the last connection was a guest */
 } listener;
 
 static void on_pending(uv_poll_t *poll, int status, int ready);
@@ -107,30 +112,64 @@ static void on_pause_over(pg_timer *timer)
     uv_poll_start(&PG_OWNER(timer, listener, pause)->poll, UV_READABLE, on_pending);
 }
 
-/* The connection stays pending, so polling on would spin. */
-static void pause_accepting(listener *self, int error)
+static void complain(listener *self, const char *cause)
 {
-    if (pg_loop_now() >= self->quiet_until) {
-        self->quiet_until = pg_loop_now() + COMPLAINT_INTERVAL_MS;
-        pg_log(PG_LOG_ERROR, "cannot accept connections: %s", uv_strerror(-error));
-    }
+    if (pg_loop_now() < self->quiet_until)
+        return;
+    self->quiet_until = pg_loop_now() + COMPLAINT_INTERVAL_MS;
+    pg_log(PG_LOG_ERROR, "cannot accept connections: %s", cause);
+}
+
+/* The connection stays pending, so polling on would spin. */
+static void pause_accepting(listener *self, uint64_t ms)
+{
     uv_poll_stop(&self->poll);
-    pg_timer_start(&self->pause, EXHAUSTED_PAUSE_MS, on_pause_over);
+    pg_timer_start(&self->pause, ms, on_pause_over);
+}
+
+static void hand_over(listener *self, int fd, const pg_address *peer)
+{
+    self->is_crowded = self->is_public && !pg_descriptors_admit(&fd, PG_FOR_CLIENTS);
+    if (self->is_crowded) {
+        complain(self, "too many open files (ulimit -n), so new clients get 503");
+        int seated = pg_descriptors_seat_guest(fd);
+        if (seated >= 0) {
+            close(fd);
+            fd = seated;
+        }
+    }
+    self->accept(fd, peer, (pg_arrival){self->tag, self->is_public, self->is_crowded});
+}
+
+static bool can_take_another(const listener *self)
+{
+    int seat = pg_descriptors_seat_guest(self->fd);
+
+    if (seat >= 0)
+        close(seat);
+    return seat >= 0 || pg_descriptors_make_room(PG_FOR_CLIENTS);
 }
 
 static void accept_up_to(listener *self, int most)
 {
     for (int i = 0; i < most; i++) {
+        if (self->is_crowded && !can_take_another(self)) {
+            pause_accepting(self, CROWDED_PAUSE_MS);
+            return;
+        }
         pg_address peer = {0};
         int fd =
             accept4(self->fd, &peer.any, &(socklen_t){sizeof peer}, SOCK_NONBLOCK | SOCK_CLOEXEC);
         if (fd >= 0) {
-            self->accept(fd, &peer, self->tag);
+            hand_over(self, fd, &peer);
             continue;
         }
-        if (errno == EMFILE || errno == ENFILE || errno == ENOBUFS || errno == ENOMEM)
-            pause_accepting(self, errno);
-        if (errno != ECONNABORTED)
+        int error = errno;
+        if (error == EMFILE || error == ENFILE || error == ENOBUFS || error == ENOMEM) {
+            complain(self, uv_strerror(-error));
+            pause_accepting(self, EXHAUSTED_PAUSE_MS);
+        }
+        if (error != ECONNABORTED)
             return;
     }
 }
@@ -154,11 +193,11 @@ static void close_listener(pg_resource *resource)
     close(self->fd);
 }
 
-void pg_listener_start(int fd, pg_accept_fn accept, int tag)
+void pg_listener_start(int fd, pg_accept_fn accept, int tag, bool is_public)
 {
     listener *self = PG_NEW(listener);
 
-    *self = (listener){.fd = fd, .accept = accept, .tag = tag};
+    *self = (listener){.fd = fd, .accept = accept, .tag = tag, .is_public = is_public};
     if (uv_poll_init(&pg_this_loop->uv, &self->poll, fd))
         pg_fatal("cannot poll a listening socket");
     pg_loop_own(&self->resource, close_listener);

@@ -102,7 +102,7 @@ static void add_to_copy(pg_copy *copy, pg_str data)
 {
     size_t size = copy->body.len + data.len;
 
-    if (copy->body.failed || size > copy->max_size || !pg_buffered_resize(&copy->charged, size))
+    if (copy->body.failed || size > copy->max_size || !pg_buffered_admit(&copy->charged, size))
         give_up_copy(copy);
     else
         pg_buf_add(&copy->body, data);

@@ -2,6 +2,7 @@
 
 #include "fleet/retries.h"
 #include "http/limits.h"
+#include "net/descriptors.h"
 #include "proxy/account.h"
 #include "proxy/relay.h"
 #include "proxy/stages.h"
@@ -270,8 +271,11 @@ static void on_failed(pg_call *call, pg_call_failure failure, const char *cause)
         [PG_CALL_UNREACHABLE] = "unreachable", [PG_CALL_RESET] = "reset", [PG_CALL_CUT] = "eof",
         [PG_CALL_GARBLED] = "garbled",         [PG_CALL_STALE] = "stale",
     };
+    /* Another backend would need a descriptor too. But an answer that has begun is worth a retry.
+     */
+    bool is_refused = failure == PG_CALL_UNREACHABLE && !call->is_urgent && pg_is_shortage(cause);
 
-    lose_connection(leg_of(call), reasons[failure], cause);
+    lose_connection(leg_of(call), is_refused ? "overloaded" : reasons[failure], cause);
 }
 
 static pg_leg *new_detached_leg(void)

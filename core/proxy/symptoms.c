@@ -1,5 +1,7 @@
 #include "proxy/symptoms.h"
 
+#include "net/descriptors.h"
+
 /* False for a failure that is nothing to do with health: an eviction, a limit of the router's. */
 static bool read_sign(const pg_leg *leg, pg_sign *sign)
 {
@@ -48,6 +50,6 @@ void pg_symptoms_note(const pg_leg *leg)
     /* A 503 is "busy", but also what an engine says while it loads, or once its core has died. */
     if ((leg->cause && read_sign(leg, &symptom.sign)) || leg->call.status >= 500)
         pg_health_note_failure(&backend->health, &symptom);
-    if (symptom.sign == PG_SIGN_UNREACHABLE)
+    if (symptom.sign == PG_SIGN_UNREACHABLE && !pg_is_shortage(leg->cause))
         pg_prefix_clear(&backend->cache); /* whatever answers there next has just started */
 }

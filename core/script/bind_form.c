@@ -128,7 +128,7 @@ static int l_set(lua_State *L)
     write_form(&self, value, &body->doc.text);
     if (!pg_body_charge(body)) {
         pg_body_unref(body);
-        pg_lua_raise(L, "too much is buffered (--max-buffered-size)");
+        pg_lua_raise(L, "out of memory");
     }
     pg_body_unref(request->body);
     request->body = body;

@@ -97,10 +97,14 @@ static int l_body_start(lua_State *L)
 static int l_set_body(lua_State *L)
 {
     pg_request *request = check_request(L);
-    pg_body *body = pg_body_of(pg_lua_check_str(L, 2));
+    pg_str text = pg_lua_check_str(L, 2);
+    pg_body *body = pg_body_new();
 
-    if (!body)
-        pg_lua_raise(L, "too much is buffered (--max-buffered-size)");
+    pg_buf_add(&body->doc.text, text);
+    if (!pg_body_charge(body)) {
+        pg_body_unref(body);
+        pg_lua_raise(L, "out of memory");
+    }
     pg_body_unref(request->body);
     request->body = body;
     return 0;
@@ -193,12 +197,12 @@ static int edit(lua_State *L, edit_function apply, pg_str value)
     if (size / 2 > pg_limits.max_body_size || size > UINT32_MAX / 2 + PG_MIB)
         pg_lua_raise(L, "the edited body is too large (--max-body-size)");
     if (!pg_body_unshare(body))
-        pg_lua_raise(L, "too much is buffered (--max-buffered-size)");
+        pg_lua_raise(L, "out of memory");
     const char *refusal = apply(&(*body)->doc, &place, value.ptr ? pg_json_root(value) : value);
     if (refusal)
         pg_lua_raise(L, "%s", refusal);
     if (!pg_body_charge(*body))
-        pg_lua_raise(L, "too much is buffered (--max-buffered-size)");
+        pg_lua_raise(L, "out of memory");
     return 0;
 }
 

@@ -41,15 +41,6 @@ static struct timespec deadline_after(long ms)
                              nanoseconds % 1000000000};
 }
 
-static size_t count_lines(pg_str text)
-{
-    size_t count = 0;
-
-    for (const char *end; (end = memchr(text.ptr, '\n', text.len)); count++)
-        text = pg_str_after(text, (size_t)(end + 1 - text.ptr));
-    return count;
-}
-
 /* Asks each time, since the file may have been emptied, or have another writer. */
 static pg_str lines_that_fit(pg_str lines)
 {
@@ -83,7 +74,7 @@ static pg_journal_losses write_lines(pg_str lines)
     size_t done = may_begin ? write_all(fitting) : 0;
     int error = done < fitting.len ? errno : EFBIG;
 
-    return (pg_journal_losses){count_lines(pg_str_after(lines, done)), error};
+    return (pg_journal_losses){pg_str_count(pg_str_after(lines, done), '\n'), error};
 }
 
 /* With the lock. */

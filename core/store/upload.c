@@ -3,6 +3,7 @@
 #include <stdatomic.h>
 
 #include "http/limits.h"
+#include "net/descriptors.h"
 #include "net/loop.h"
 
 /* One piece is written while the next fills. */
@@ -111,6 +112,9 @@ static void on_written(pg_lane_job *job)
     if (pg_disk_is_full(write->error))
         spool->refusal =
             (pg_refusal){507, "disk_full", "Cannot store the file", "the disk is full"};
+    else if (write->error && pg_is_shortage(uv_strerror(-write->error)))
+        spool->refusal =
+            (pg_refusal){503, "overloaded", "the file cannot be stored", strerror(write->error)};
     else if (write->error)
         spool->refusal =
             (pg_refusal){500, "storage_error", "Cannot store the file", strerror(write->error)};
@@ -152,7 +156,7 @@ static void take(pg_spool *spool, pg_str piece)
             (pg_refusal){400, "invalid_form", "the form is not valid", self->form.error};
     else if (self->size > self->max_size)
         spool->refusal = too_large;
-    else if (self->pending.failed || !pg_buffered_resize(&self->charged, held))
+    else if (self->pending.failed || !pg_buffered_admit(&self->charged, held))
         spool->refusal = overloaded;
     else
         write_if_due(self);

@@ -9,6 +9,7 @@
 #include <stdio.h>
 #include <time.h>
 #include <unistd.h>
+#include <uv.h>
 
 #define MAX_BUFFERED (4 * PG_MIB)
 /* For warnings and above, so that a flood of routine lines does not cost the one that matters. */
@@ -27,6 +28,7 @@ static struct {
     bool running, stopping;
     pg_buf lines;
     atomic_size_t dropped, writes;
+    atomic_bool is_mid_line;
 } writer = {.lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER};
 
 void pg_log_set_level(pg_log_level level)
@@ -59,39 +61,52 @@ static size_t next_write_size(pg_str text)
     return last_end ? (size_t)(last_end + 1 - text.ptr) : most;
 }
 
-static void write_all(pg_str text)
+/* Returns what could not be written, and then errno says why. */
+static pg_str write_all(pg_str text)
 {
     while (text.len) {
         ssize_t written = write(STDERR_FILENO, text.ptr, next_write_size(text));
-        if (written >= 0) {
+        if (written > 0) {
+            writer.is_mid_line = text.ptr[written - 1] != '\n';
             text = pg_str_after(text, (size_t)written);
             writer.writes++;
-        } else if (errno == EAGAIN) {
+        } else if (written < 0 && errno == EAGAIN) {
             poll(&(struct pollfd){.fd = STDERR_FILENO, .events = POLLOUT}, 1, -1);
-        } else if (errno != EINTR) {
-            return;
+        } else if (written == 0 || errno != EINTR) {
+            break;
         }
     }
+    return text;
 }
 
-static void write_drop_notice(size_t count)
+/* The same, after ending a line that a full disk has cut short. */
+static pg_str write_lines(pg_str lines)
 {
-    char message[96], number[24];
+    return lines.len && writer.is_mid_line && write_all(PG_STR("\n")).len ? lines
+                                                                          : write_all(lines);
+}
+
+/* `error` is that of a failed write, or 0. Returns whether the notice was written. */
+static bool write_drop_notice(size_t count, int error)
+{
+    char message[160], number[24], cause[96];
     pg_buf line = {0};
 
-    snprintf(message, sizeof message, "dropped %zu log lines: the reader is too slow", count);
+    snprintf(message, sizeof message, "dropped %zu log lines: %s", count,
+             error ? uv_strerror_r(-error, cause, sizeof cause) : "the reader is too slow");
     snprintf(number, sizeof number, "%zu", count);
     pg_log_field field = {PG_STR("dropped"), pg_str_of(number), true};
     pg_log_add_line(&line, line_format,
                     &(pg_log_entry){PG_LOG_WARNING, pg_str_of(message), &field, 1});
-    if (!line.failed)
-        write_all(pg_buf_str(&line));
+    bool is_written = !line.failed && !write_lines(pg_buf_str(&line)).len;
     pg_buf_free(&line);
+    return is_written;
 }
 
 static void *run_writer(void *unused PG_UNUSED)
 {
     size_t reported = 0;
+    int error = 0; /* since the last notice */
 
     for (bool running = true; running;) {
         pthread_mutex_lock(&writer.lock);
@@ -104,11 +119,15 @@ static void *run_writer(void *unused PG_UNUSED)
         writer.running = running;
         pthread_mutex_unlock(&writer.lock);
 
-        write_all(pg_buf_str(&lines));
+        pg_str lost = write_lines(pg_buf_str(&lines));
+        if (lost.len) {
+            error = errno;
+            writer.dropped += pg_str_count(lost, '\n');
+        } else if (dropped > reported && write_drop_notice(dropped - reported, error)) {
+            reported = dropped;
+            error = 0;
+        }
         pg_buf_free(&lines);
-        if (dropped > reported)
-            write_drop_notice(dropped - reported);
-        reported = dropped;
     }
     return NULL;
 }
@@ -147,7 +166,7 @@ void pg_log_write(const pg_log_entry *entry)
     pg_log_add_line(&line, line_format, entry);
     pthread_mutex_lock(&writer.lock);
     if (!line.failed && !writer.running) {
-        write_all(pg_buf_str(&line));
+        write_lines(pg_buf_str(&line));
     } else if (line.failed || writer.lines.len + line.len > room ||
                !pg_buf_reserve(&writer.lines, line.len)) {
         writer.dropped++;

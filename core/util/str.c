@@ -31,3 +31,12 @@ char *pg_str_dup(pg_str text)
         memcpy(copy, text.ptr, text.len);
     return copy;
 }
+
+size_t pg_str_count(pg_str text, char byte)
+{
+    size_t count = 0;
+
+    for (size_t i = 0; i < text.len; i++)
+        count += text.ptr[i] == byte;
+    return count;
+}

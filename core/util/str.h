@@ -106,5 +106,7 @@ pg_str pg_str_trim(pg_str text);
  * after it in `rest`. */
 pg_str pg_str_split(pg_str *rest, char separator);
 
+size_t pg_str_count(pg_str text, char byte);
+
 /* A NUL-terminated copy that the caller frees. */
 char *pg_str_dup(pg_str text);

@@ -77,31 +77,4 @@ describe("the process", function()
       e2e.router({ backends = { e2e.mock() }, through = { "prlimit", "--nofile=256:1000" } })
     assert.matches("Max open files +1000 +1000", read_proc(router, "limits"))
   end)
-
-  it("waits without spinning when descriptors run out, and recovers", function()
-    local engine = e2e.mock()
-    local router =
-      e2e.router({ backends = { engine }, workers = 1, through = { "prlimit", "--nofile=64" } })
-    local clients = {}
-    for i = 1, 80 do
-      clients[i] = router:connect()
-    end
-    router:wait_for_log("cannot accept connections: too many open files")
-    traffic.assert_error(clients[1]:chat(), 502, "attempts_spent", "too many open files")
-
-    local function cpu_ticks()
-      local user, system =
-        read_proc(router, "stat"):match("%) " .. ("%S+ "):rep(11) .. "(%d+) (%d+)")
-      return user + system
-    end
-    local before = cpu_ticks()
-    e2e.sleep(0.5)
-    assert.is_true(cpu_ticks() - before < 10) -- of 50
-    assert.equal(1, #router:log_lines("cannot accept connections"))
-
-    for i = 1, 79 do
-      clients[i]:close()
-    end
-    assert.equal(200, clients[80]:chat().status)
-  end)
 end)

@@ -3,6 +3,7 @@ local answer = require("perigee.exchange.answer")
 local caller = require("perigee.exchange.caller")
 local json = require("perigee.core.json")
 local router = require("perigee.exchange.router")
+local shortage = require("perigee.util.shortage")
 local system = require("perigee.core.system")
 
 local M = {}
@@ -21,8 +22,13 @@ end
 function M.fail(s, action, problem, kind)
   local message = ("Cannot %s: %s."):format(action, problem)
   system.log("error", "--file-storage-path: " .. message)
-  local is_full = kind == "full"
-  router.refuse(s, is_full and 507 or 500, is_full and "disk_full" or "storage_error", message)
+  if kind == "full" then
+    router.refuse(s, 507, "disk_full", message)
+  elseif shortage.explains(problem) then
+    router.refuse(s, 503, "overloaded", message, { ["retry-after"] = "1" })
+  else
+    router.refuse(s, 500, "storage_error", message)
+  end
 end
 
 ---@param spelled string?

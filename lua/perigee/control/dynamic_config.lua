@@ -10,6 +10,7 @@ local poller = require("perigee.util.poller")
 local registry = require("perigee.core.registry")
 local releases = require("perigee.control.releases")
 local reload = require("perigee.control.reload")
+local shortage = require("perigee.util.shortage")
 local system = require("perigee.core.system")
 local tables = require("perigee.util.tables")
 local workers = require("perigee.threads.workers")
@@ -113,6 +114,9 @@ local function watch(settings, live)
     local config, problem = nil, stamp ---@type perigee.DynamicConfig?, string?
     if content then
       config, problem = take_up(settings, live, content)
+    end
+    if not config and shortage.explains(problem) then
+      return true -- the next look tries again
     end
     live = config or live
     counts[config and "ok" or "failed"]:add(1)

@@ -5,6 +5,7 @@
 local files = require("perigee.core.files")
 local own_metrics = require("perigee.metrics.own")
 local releases = require("perigee.control.releases")
+local shortage = require("perigee.util.shortage")
 local system = require("perigee.core.system")
 local task = require("perigee.core.task")
 
@@ -78,6 +79,9 @@ end
 local function reload(watch, forced)
   local contents, fingerprint = M.read(watch.settings.script_dir)
   if not forced then
+    if not contents and shortage.explains(fingerprint) then
+      return nil
+    end
     local is_recent = system.monotonic() - watch.seen_since < REMOVAL_SETTLE_SECONDS
     local has_changed_again = contents and fingerprint ~= watch.seen
     if has_changed_again or (is_recent and has_lost(releases.live.files, contents or {})) then
@@ -103,6 +107,9 @@ end
 ---@param watch perigee.Watch
 local function look(watch)
   local fingerprint, problem = files.fingerprint(watch.settings.script_dir)
+  if shortage.explains(problem) then
+    return -- that says nothing about the directory
+  end
   local now, current = system.monotonic(), assert(fingerprint or problem)
   if current ~= watch.seen then
     watch.seen, watch.seen_since = current, now

@@ -199,7 +199,7 @@ function M.leg_failed(reason, cause, refusal)
     local message = "No backend could be reached: " .. cause .. "."
     return failure("unavailable", 502, "attempts_spent", message, OF_BACKEND)
   elseif reason == "overloaded" then
-    return busy(503, reason, "The router cannot hold the answer: " .. cause .. ".")
+    return busy(503, reason, "The router is overloaded: " .. cause .. ".")
   end
   local timed_out = reason == "timeout" or reason == "stall"
   local message = "The backend failed: " .. cause .. "."

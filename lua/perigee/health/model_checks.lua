@@ -1,5 +1,6 @@
 -- --static-backend-health-checks: asks each model of each backend for a tiny real answer. One that
 -- fails is left out of the fleet, on that backend alone, until it passes.
+local core_health = require("perigee.core.health")
 local discovery = require("perigee.discovery")
 local engine_call = require("perigee.fleet.call")
 local health = require("perigee.fleet.health")
@@ -46,7 +47,9 @@ local function ask(check, settings)
   local call = model_types.call(check.type, check.entry.upstream_model or check.model)
   call.timeout = settings.static_backend_health_check_timeout_seconds
   local reply, problem = engine_call.send(check.entry, settings, call)
-  if not reply then
+  if not reply and core_health.router_is_short() then
+    return check.problem -- the router's own trouble changes nothing
+  elseif not reply then
     return ("%s: %s"):format(call.path, problem)
   elseif reply.status >= 400 then
     return ("%s answered %d"):format(call.path, reply.status)

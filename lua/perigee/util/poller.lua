@@ -1,6 +1,7 @@
 -- Follows files by polling their contents, which works in whatever way they are replaced: in place,
 -- by a rename, or by swapping a link, as Kubernetes and certbot do.
 local files = require("perigee.core.files")
+local shortage = require("perigee.util.shortage")
 local task = require("perigee.core.task")
 local text = require("perigee.util.text")
 
@@ -12,7 +13,7 @@ local SETTLE_SECONDS = 0.1
 ---@class perigee.Polled
 ---@field seconds number between looks, while nothing changes
 ---@field read fun(): any, string the contents and a stamp that differs with them; or nil and why
----@field on_change fun(contents: any, stamp_or_problem: string) may wait
+---@field on_change fun(contents: any, stamp_or_problem: string): boolean? may wait; true to retry
 
 -- Waits, and holds up no loop.
 ---@param path string
@@ -40,9 +41,9 @@ function M.start(polled, handled)
       local was_forced = is_forced
       is_forced = false
       local contents, stamp = polled.read()
-      if was_forced or stamp == seen and stamp ~= handled then
-        polled.on_change(contents, stamp)
-        handled = stamp
+      local is_hidden = not contents and shortage.explains(stamp)
+      if was_forced or stamp == seen and stamp ~= handled and not is_hidden then
+        handled = polled.on_change(contents, stamp) and handled or stamp
       end
       seen = stamp
     end

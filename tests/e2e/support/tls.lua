@@ -125,6 +125,17 @@ function Front:close()
   end
 end
 
+-- The first bytes that a client sends.
+function M.hello()
+  local context = ffi.gc(ssl.SSL_CTX_new(ssl.TLS_client_method()), ssl.SSL_CTX_free)
+  local session = ffi.gc(ssl.SSL_new(context), ssl.SSL_free)
+  local output = ssl.BIO_new(ssl.BIO_s_mem())
+  ssl.SSL_set_bio(session, ssl.BIO_new(ssl.BIO_s_mem()), output)
+  ssl.SSL_set_connect_state(session)
+  ssl.SSL_do_handshake(session)
+  return ffi.string(scratch, ssl.BIO_read(output, scratch, ROOM))
+end
+
 -- A connection like `server:connect()`'s, which checks no certificate. `notified` says that the
 -- server has sent close_notify.
 function M.connect(server)
