@@ -189,6 +189,21 @@ static bool is_half_an_event(pg_str text)
     return !whole;
 }
 
+/* Some servers leave out the last blank line, and a break may take it. Up to [DONE] it is put back,
+ * or a client would drop the event, or read it as one with whatever comes next. */
+static void read_last_event(pg_leg *leg, pg_buf *out)
+{
+    pg_buf joined = {0};
+    bool is_done =
+        leg->answer.done || pg_str_starts(pg_sse_data(unready(leg), &joined), PG_STR("[DONE]"));
+
+    pg_buf_free(&joined);
+    while (!is_done && !pg_leg_over(leg) && !pg_sse_event_length(unready(leg), 0))
+        hold(leg, PG_STR("\n"));
+    if (!pg_leg_over(leg) && read_event(leg, unready(leg), out))
+        leg->ready = leg->held.len;
+}
+
 /* The ledger now has more than the client, so nothing can go on from it. */
 static void give_up_for_memory(pg_leg *leg)
 {
@@ -223,10 +238,9 @@ static pg_str take_in_events(pg_leg *leg, pg_str data, bool last, pg_buf *scratc
     }
 
     bool is_too_large = !leg->breaks && unready(leg).len > pg_limits.max_event_size;
-    /* Some servers leave out the last blank line. */
     if (last && !leg->breaks && !is_too_large && unready(leg).len &&
-        !is_half_an_event(unready(leg)) && read_event(leg, unready(leg), out))
-        leg->ready = leg->held.len;
+        (leg->answer.done || !is_half_an_event(unready(leg))))
+        read_last_event(leg, out);
     if (out) {
         leg->taken = leg->ready;
         forget_taken(leg);

@@ -94,7 +94,6 @@ for path, scripts in pairs({
       ["a finish reason alone"] = STOP,
       ["the engine's own error"] = 'data: {"error":{"message":"out of memory"}}\n\n',
       ["no blank line after [DONE]"] = "data: [DONE]",
-      ["no blank line after the finish reason"] = STOP:sub(1, -2),
       ["blank lines to spare"] = "data: [DONE]\n\n\n",
       ["every choice finished"] = choice(1, "a") .. STOP .. choice(1, "", "length"),
     }) do
@@ -119,6 +118,34 @@ for path, scripts in pairs({
         traffic.assert_error_event(response, "backend_eof")
       end)
     end
+
+    for lost = 1, 2 do
+      it("gets back the last " .. lost .. " bytes of its last event's blank line", function()
+        local response, call = begin_with(TOKEN, UNFRAMED)
+        call:send(STOP:sub(1, -1 - lost))
+        call:close()
+        assert.equal(TOKEN .. STOP, response:finish().body)
+      end)
+
+      it("keeps its error apart from an event that has lost " .. lost .. " bytes", function()
+        local response, call = begin_with(TOKEN, UNFRAMED)
+        call:send(TOKEN:sub(1, -1 - lost))
+        call:close()
+        assert.equal(TOKEN, response:next_event().raw)
+        traffic.assert_error_event(response, "backend_eof")
+      end)
+    end
+
+    it("loses no event to stray bytes after [DONE]", function()
+      local rest = STOP .. "data: [DONE]\n\nstray"
+      local head = UNFRAMED:sub(1, -3) .. "Content-Length: " .. #TOKEN + #rest .. "\r\n\r\n"
+      local client, call = begin()
+      call:send(head .. TOKEN .. rest:sub(1, 9))
+      local response = client:response()
+      assert.equal(TOKEN, response:next_event().raw)
+      call:send(rest:sub(10))
+      assert.equal(TOKEN .. STOP .. "data: [DONE]\n\n", response:finish().body:match("^.*\n"))
+    end)
 
     it("is closed by the router when it is cut after its finish reason", function()
       local response, call = begin_with(TOKEN, UNFRAMED)
