@@ -90,7 +90,8 @@ function M.call(context, script, phase, fn, a, b, c)
   if script.contained then
     ok, first, second, third = xpcall(fn, locate, a, b, c)
   else
-    ok, first, second, third = xpcall(call_and_leave, locate, fn, a, b, c, outer_depth, began, timer)
+    ok, first, second, third =
+      xpcall(call_and_leave, locate, fn, a, b, c, outer_depth, began, timer)
   end
   if script.contained or not ok then
     leave(outer_depth, began, timer)
