@@ -5,6 +5,9 @@
 /* libcurl's default follows the number of running transfers, and so would close most connections
  * at the end of each round of scrapes. */
 #define MAX_KEPT_CONNECTIONS 4096L
+/* libcurl closes dead and old connections only as it starts a transfer. So those of a thread that
+ * has started none for this long are closed here, or they would stay for ever. */
+#define IDLE_MS 30000
 
 typedef struct {
     uv_poll_t poll;
@@ -17,7 +20,7 @@ static _Thread_local struct {
     CURLM *multi;
     pg_link transfers;
     pg_link watchers;
-    pg_timer timer;
+    pg_timer timer, idle_timer;
     pg_deferred kick;
     pg_resource resource;
 } curl;
@@ -121,7 +124,18 @@ static void close_multi(pg_resource *resource PG_UNUSED)
     curl_multi_cleanup(curl.multi);
     curl.multi = NULL;
     pg_timer_stop(&curl.timer);
+    pg_timer_stop(&curl.idle_timer);
     pg_defer_cancel(&curl.kick);
+}
+
+static void on_idle(pg_timer *timer)
+{
+    if (!pg_list_empty(&curl.transfers)) {
+        pg_timer_start(timer, IDLE_MS, on_idle);
+        return;
+    }
+    pg_list_remove(&curl.resource.link);
+    close_multi(&curl.resource);
 }
 
 static bool open_multi(void)
@@ -142,6 +156,7 @@ bool pg_transfer_start(pg_transfer *transfer)
 {
     if (!curl.multi && !open_multi())
         return false;
+    pg_timer_start(&curl.idle_timer, IDLE_MS, on_idle);
     curl_easy_setopt(transfer->easy, CURLOPT_PRIVATE, transfer);
     curl_easy_setopt(transfer->easy, CURLOPT_NOSIGNAL, 1L);
 #if LIBCURL_VERSION_NUM >= 0x075700

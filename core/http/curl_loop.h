@@ -1,5 +1,5 @@
-/* libcurl's multi interface, driven by this thread's loop. It starts with the first transfer and
- * ends with the loop, and keeps connections open between transfers. */
+/* libcurl's multi interface, driven by this thread's loop. It starts with a transfer, keeps
+ * connections open between transfers, and ends with the loop or after a long pause. */
 #pragma once
 
 #include <curl/curl.h>
