@@ -94,6 +94,7 @@ return {
     reason = "is CI itself, but for the suite `vllm`, which installs 6 GB",
   },
   { calls = { ".ci/run", "tests/package.sh" }, check = without_arguments, reason = "is CI itself" },
+  { calls = { "bench/chaos.sh" }, check = parsed, reason = "is run by CI, for half a minute" },
   { calls = { "examples/demo.sh" }, check = parsed, reason = "is run by demo_spec.lua" },
   {
     calls = { "cmake " },

@@ -24,10 +24,10 @@ local M = {
 
 M.binary = assert(uv.fs_realpath(os.getenv("PERIGEE_BIN") or "build/perigee"))
 
--- AddressSanitizer holds freed memory back, so resident size says nothing under it.
+-- The sanitizers hold freed memory back, so resident size says nothing under them.
 do
   local file = assert(io.open(M.binary, "rb"))
-  M.sanitized = file:read("*a"):find("__asan_init", 1, true) ~= nil
+  M.sanitized = file:read("*a"):find("__[at]san_init") ~= nil
   file:close()
 end
 

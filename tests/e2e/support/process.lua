@@ -108,16 +108,29 @@ function Process:evidence()
   return ("--- stderr of %s\n%s"):format(self.title, self.stderr:sub(-LOG_TAIL_BYTES))
 end
 
+local function find_report(self)
+  for _, pattern in ipairs(FAULTS) do
+    local at = self.stderr:find(pattern)
+    if at then
+      return "reported: " .. self.stderr:match("[^\n]*", at), at
+    end
+  end
+end
+
 local function find_fault(self)
   if self.status ~= 0 and not self.judged then
     return "ended with status " .. self.status
   end
-  for _, pattern in ipairs(FAULTS) do
-    local at = self.stderr:find(pattern)
-    if at then
-      return "reported: " .. self.stderr:match("[^\n]*", at)
-    end
+  return (find_report(self))
+end
+
+-- For a long run: forgets the log's whole lines, and marks with them. Raises if they have a fault.
+function Process:forget_log()
+  local report, at = find_report(self)
+  if report then
+    error(("the process %s\n%s"):format(report, self.stderr:sub(at, at + LOG_TAIL_BYTES)), 0)
   end
+  self.stderr = self.stderr:match("^.*\n(.*)") or self.stderr
 end
 
 -- Sends SIGTERM. Raises unless the status is 0, with no sanitizer report and no internal error.

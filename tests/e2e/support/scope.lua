@@ -35,6 +35,16 @@ function M.close()
   end
 end
 
+-- Runs `fn` in a scope of its own, which is closed even if it raises.
+function M.within(fn)
+  M.open()
+  local ok, problem = pcall(fn)
+  local is_closed, closing_problem = pcall(M.close)
+  if not (ok and is_closed) then
+    error(ok and closing_problem or problem, 0)
+  end
+end
+
 -- What the open resources have to say about a failure: the processes' logs.
 function M.evidence()
   local parts = {}

@@ -39,14 +39,9 @@ local function read_choice(said, choice)
 end
 
 -- Raises if the stream is out of order, or changes its identity.
-function M.of(response)
+function M.of_events(events)
   local said, first = { roles = 0 }, nil
-  response:finish().socket:close()
-  if response.status ~= 200 then
-    return { roles = 0, error = response.json.error }
-  end
-  assert(response.unparsed == "", "the stream ends in half an event")
-  for _, event in ipairs(response.events) do
+  for _, event in ipairs(events) do
     local json = event.json
     assert(not (said.done or said.error), "an event follows the end")
     if event.data == "[DONE]" then
@@ -67,6 +62,16 @@ function M.of(response)
     end
   end
   return said
+end
+
+-- The same, of a response that must be whole. It closes the connection.
+function M.of(response)
+  response:finish().socket:close()
+  if response.status ~= 200 then
+    return { roles = 0, error = response.json.error }
+  end
+  assert(response.unparsed == "", "the stream ends in half an event")
+  return M.of_events(response.events)
 end
 
 return M
