@@ -42,6 +42,9 @@ static void on_alarm(uv_timer_t *alarm)
     pg_loop *loop = PG_OWNER(alarm, pg_loop, alarm);
     uint64_t now = pg_loop_now();
 
+    /* What the last poll found comes first, or a long turn would time out work that it has not
+     * begun. */
+    pg_defer_flush();
     loop->alarm_due = UINT64_MAX;
     while (loop->heap_len && loop->heap[1]->sorted_by <= now) {
         pg_timer *timer = loop->heap[1];

@@ -1,4 +1,5 @@
 local e2e = require("support")
+local samples = require("support.samples")
 local traffic = require("support.traffic")
 
 local CHUNKED = { ["Transfer-Encoding"] = "chunked" }
@@ -148,18 +149,21 @@ describe("the limit", function()
 end)
 
 describe("the time limit", function()
-  -- Calls `step` until the limit of 0.5 s has passed well.
+  -- Long enough that no stall of the test looks like silence.
+  local LIMIT = 2
+
+  -- Calls `step` until the limit has passed well.
   local function keep_busy(step)
     local start = e2e.now()
     for _ = 1, 14 do
       step()
-      e2e.sleep(0.05)
+      e2e.sleep(LIMIT / 10)
     end
-    assert.is_true(e2e.now() - start > 0.5)
+    assert.is_true(e2e.now() - start > LIMIT)
   end
 
   it("--head-timeout runs from a head's first byte, however it trickles", function()
-    local router = traffic.pair(nil, { "--head-timeout", 0.5 })
+    local router = traffic.pair(nil, { "--head-timeout", LIMIT })
     local idle, slow = router:connect(), router:connect()
     slow:send("GET /health HTTP/1.1\r\nX: ")
     keep_busy(function()
@@ -172,7 +176,7 @@ describe("the time limit", function()
   end)
 
   it("--body-timeout runs from the last byte", function()
-    local router, engine = traffic.pair(nil, { "--body-timeout", 0.5, "--head-timeout", 0.5 })
+    local router, engine = traffic.pair(nil, { "--body-timeout", LIMIT, "--head-timeout", LIMIT })
     local stopped, slow = announce(router, 100), announce(router, 14 + 13)
     stopped:send("{")
     keep_busy(function()
@@ -186,7 +190,7 @@ describe("the time limit", function()
   end)
 
   it("--stream-timeout runs from the last byte, and not before the first", function()
-    local router, engine = traffic.pair({ handler = e2e.stall }, { "--stream-timeout", 0.5 })
+    local router, engine = traffic.pair({ handler = e2e.stall }, { "--stream-timeout", LIMIT })
     local function begin(fields)
       return router:begin_chat(fields), engine:next_call()
     end
@@ -214,7 +218,7 @@ describe("the time limit", function()
   end)
 
   it("--first-token-timeout gives 504, with or without a head, and ends at a token", function()
-    local router, engine = traffic.pair({ handler = e2e.stall }, { "--first-token-timeout", 0.5 })
+    local router, engine = traffic.pair({ handler = e2e.stall }, { "--first-token-timeout", LIMIT })
     local clients, calls = {}, {}
     for i = 1, 3 do
       clients[i], calls[i] = router:begin_chat({ stream = true }), engine:next_call()
@@ -233,8 +237,26 @@ describe("the time limit", function()
     traffic.wait_idle(router)
   end)
 
+  it("--request-timeout gives 504 even if it is over before a busy worker has begun", function()
+    local router = traffic.pair({ handler = e2e.stall }, { "--request-timeout", "1ms" })
+    -- Stopped, it finds all the requests in one turn, and reading them takes longer than that.
+    local clients, body = {}, traffic.body_of_size(30000)
+    for i = 1, 300 do
+      clients[i] = router:connect()
+    end
+    samples.await(router, "perigee_client_connections", nil, #clients + 1)
+    router:signal("sigstop")
+    for _, client in ipairs(clients) do
+      client:begin("POST", traffic.CHAT, body)
+    end
+    router:signal("sigcont")
+    for _, client in ipairs(clients) do
+      traffic.assert_error(client:response(), 504, "timeout", "--request-timeout")
+    end
+  end)
+
   it("--request-timeout gives 504, or an error event, for each request alone", function()
-    local router, engine = traffic.pair({ handler = e2e.stall }, { "--request-timeout", 0.5 })
+    local router, engine = traffic.pair({ handler = e2e.stall }, { "--request-timeout", LIMIT })
     local whole, whole_call = router:begin_chat(), engine:next_call()
     local stream, stream_call = router:begin_chat({ stream = true }), engine:next_call()
     stream_call:begin_stream()
