@@ -39,7 +39,8 @@ describe("adaptive", function()
     local homes, used = {}, {}
     for turn = 1, 3 do
       for i = 1, 6 do
-        local answer = router:stream(chat(i, 2000 * turn)):finish()
+        -- So little is new that no engine can seem slow enough, by a stall, to be worth leaving.
+        local answer = router:stream(chat(i, 12000 + 10 * turn)):finish()
         assert.equal("adaptive", answer.headers["x-perigee-policy"])
         homes[i] = homes[i] or answer.headers["x-perigee-backend"]
         assert.equal(homes[i], answer.headers["x-perigee-backend"])
@@ -50,7 +51,7 @@ describe("adaptive", function()
   end)
 
   it("learns which engine is fast, and then gives it the long prompts", function()
-    local slow, fast = engine(10000), engine(200000)
+    local slow, fast = engine(2000), engine(200000)
     local router = e2e.router({ backends = { slow, fast }, args = { "--debug-headers" } })
     for i = 1, 16 do
       local chosen = router:stream(chat(i, 4000)):finish().headers["x-perigee-backend"]

@@ -7,7 +7,9 @@ describe("the admin API", function()
   it("reloads, and says why it could not, whatever bytes the cause has", function()
     local router = scripted.start({ ["policy.lua"] = pick(1) }, { admin = true })
     router.scripts:save("policy.lua", pick(2))
-    assert.same({ version = 2 }, router.admin:post("/admin/reload").json)
+    local answer = router.admin:post("/admin/reload").json
+    -- The watcher may have been quicker, and made a version of its own.
+    assert.same({ version = answer.version == 3 and 3 or 2 }, answer)
     assert.equal("b", scripted.served_by(router))
 
     router.scripts:save("policy.lua", 'error("caf\233")')

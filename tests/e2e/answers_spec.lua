@@ -8,7 +8,7 @@ describe("an engine's answer", function()
   local router, engine
 
   setup(function()
-    router, engine = traffic.pair(nil, { "--stream-timeout", 0.3 })
+    router, engine = traffic.pair()
   end)
 
   after_each(function()
@@ -131,12 +131,20 @@ describe("an engine's answer", function()
   it("gives 504 when it stalls once it is known to be ready", function()
     local heads = { JSON .. "Content-Length: 9\r\n\r\n", "HTTP/1.1 500 Oops\r\n" .. CHUNKED }
     local stalls = { heads[1], heads[1] .. "{", heads[2], JSON .. CHUNKED .. e2e.chunk("{") }
-    function engine.handler(call)
-      call:send(stalls[call.json.case])
-    end
+    local impatient = traffic.pair({
+      handler = function(call)
+        call:send(stalls[call.json.case])
+      end,
+    }, { "--stream-timeout", 0.3 })
     e2e.parallel(#stalls, function(case)
-      traffic.assert_error(router:chat({ case = case }), 504, "backend_stall", "--stream-timeout")
+      traffic.assert_error(
+        impatient:chat({ case = case }),
+        504,
+        "backend_stall",
+        "--stream-timeout"
+      )
     end)
+    traffic.wait_idle(impatient)
   end)
 
   it("is visibly cut when it breaks after a part was passed on", function()

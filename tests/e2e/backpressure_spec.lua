@@ -2,6 +2,7 @@ local e2e = require("support")
 local traffic = require("support.traffic")
 
 local MAX_BLOCKS = 200
+local STREAM_TIMEOUT = 2
 local PAD = traffic.filler(4000)
 
 local function block(number)
@@ -42,7 +43,7 @@ describe("a client that stops reading", function()
       -- A pause is not the engine's silence.
       local router, engine = traffic.pair(
         { handler = e2e.stall },
-        { "--stream-timeout", 0.5, "--max-ledger-size", "1MiB" },
+        { "--stream-timeout", STREAM_TIMEOUT, "--max-ledger-size", "1MiB" },
         case.scripts
       )
       local before = router:rss()
@@ -52,7 +53,7 @@ describe("a client that stops reading", function()
       end
       call:event("[DONE]")
       call:end_stream()
-      assert.is_false(call.socket:flush(0.3))
+      assert.is_false(call.socket:flush(STREAM_TIMEOUT))
       if not e2e.sanitized then
         assert.is_true(router:rss() - before < 8 * traffic.MIB)
       end

@@ -269,10 +269,11 @@ describe("the cache's upkeep", function()
   end)
 
   it("forgets an answer after its time, which perigee.yaml can set", function()
-    local scripts = e2e.directory({ ["perigee.yaml"] = "options: {semantic_cache: {ttl: 0.7}}" })
+    local scripts = e2e.directory({ ["perigee.yaml"] = "options: {semantic_cache: {ttl: 3}}" })
     local router = cache.start({ scripts = scripts })
     fill(router, "Hello")
     e2e.wait("the answer to expire", function()
+      e2e.sleep(0.05)
       return ask(router, "Hello") == "miss"
     end)
   end)

@@ -8,8 +8,7 @@ local PARAPHRASE = "What is roughly the capital of France?"
 local SAME = "what is the capital of France"
 
 local function start_with_fleet_embedder(dir)
-  local args = { "--set=semantic_cache.embed_timeout=9" }
-  local router, engine = cache.start({ dir = dir, args = args })
+  local router, engine = cache.start({ dir = dir })
   router:wait_for_log("only the exact tier is on")
   local embedder = e2e.mock({ handler = cache.embed, models = { cache.EMBEDDER } })
   local backend = { url = embedder.url, models = { cache.EMBEDDER } }
@@ -22,7 +21,7 @@ describe("the semantic tier", function()
   local router, embedder
   setup(function()
     embedder = e2e.mock({ handler = cache.embed })
-    local args = { "--semantic-cache-embedding-key=sesame", "--set=semantic_cache.embed_timeout=9" }
+    local args = { "--semantic-cache-embedding-key=sesame" }
     router = cache.start({ embedder = embedder, args = args })
     fill(router, QUESTION)
   end)
@@ -85,7 +84,7 @@ describe("the embedder", function()
   end)
 
   it("is given up when it hangs in the fleet", function()
-    local router = cache.start({ args = { "--set=semantic_cache.embed_timeout=0.2" } })
+    local router = cache.start({ args = { "--set=semantic_cache.embed_timeout=2" } })
     local embedder = e2e.mock({ handler = e2e.stall, models = { cache.EMBEDDER } })
     router.admin:post("/admin/backends", { url = embedder.url, models = { cache.EMBEDDER } })
     router:wait_for_log("the exact and the semantic tier are on")
@@ -102,8 +101,8 @@ describe("the embedder", function()
         return (hangs and e2e.stall or cache.embed)(call)
       end,
     })
-    local router =
-      cache.start({ embedder = embedder, args = { "--set=semantic_cache.embed_rest=0" } })
+    local args = { "--set=semantic_cache.embed_rest=0", "--set=semantic_cache.embed_timeout=2" }
+    local router = cache.start({ embedder = embedder, args = args })
     for i = 1, 6 do
       fill(router, "Question " .. i)
     end

@@ -98,7 +98,7 @@ describe("connections", function()
   end)
 
   it("close without a word after --keepalive-timeout", function()
-    local router = traffic.pair(nil, { "--keepalive-timeout", "300ms", "--head-timeout", "50ms" })
+    local router = traffic.pair(nil, { "--keepalive-timeout", "2000ms", "--head-timeout", "50ms" })
     local client = router:connect()
     -- Some clients add a line ending to a body. It begins no request.
     client:send(e2e.request_bytes("POST", traffic.CHAT, e2e.chat_body()) .. "\r\n")

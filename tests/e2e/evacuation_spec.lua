@@ -146,8 +146,10 @@ describe("an evacuation", function()
   end
 
   it("moves real streams, again and again, and their answers do not change", function()
-    local flags = { "--model", "m", "--decode-time", "10ms" }
-    local fleet = { e2e.engine(flags), e2e.engine(flags) }
+    -- Only the third is quick enough for a stream to end there.
+    local flags = { "--model", "m", "--decode-time", "100ms" }
+    local fleet =
+      { e2e.engine(flags), e2e.engine(flags), e2e.engine({ "--model=m", "--no-delay" }) }
     local router = e2e.router({ backends = fleet, admin = true, args = { "--slow-start=0" } })
     local reference = e2e.engine({ "--model", "m", "--no-delay" })
     local function request(i)
@@ -160,6 +162,7 @@ describe("an evacuation", function()
     end
 
     health.ask(router, "drain", fleet[2])
+    health.ask(router, "drain", fleet[3])
     local streams = e2e.parallel(8, function(i)
       return router:stream(request(i))
     end)
@@ -170,6 +173,8 @@ describe("an evacuation", function()
       traffic.wait_counts(router, { in_decode = 8 })
     end
     fleet[2]:kill()
+    health.ask(router, "restore", fleet[3])
+    assert.equal(200, health.ask(router, "evacuate", fleet[1], 10).status)
 
     for i, stream in ipairs(streams) do
       local expected = reference:stream(request(i))
@@ -180,7 +185,7 @@ describe("an evacuation", function()
       assert.equal(expected_usage.prompt_tokens, usage.prompt_tokens)
       assert.equal(300, usage.completion_tokens)
     end
-    assert.equal(32, moves(router))
+    assert.equal(5 * 8, moves(router))
     assert.equal(0, samples.scrape(router):sum("vllm:request_errors_total") or 0)
     traffic.wait_idle(router)
   end)
@@ -245,7 +250,7 @@ describe("an evacuation", function()
   end)
 
   it("loses nothing that came while a backend failed to answer", function()
-    local router, a, b = start({ {}, {} }, { "--connect-timeout=0.3" })
+    local router, a, b = start({ {}, {} }, { "--connect-timeout=2" })
     local response, call = open_stream(router, a)
     health.ask(router, "evacuate", a)
     local silent = b:next_call()

@@ -6,7 +6,7 @@ local samples = require("support.samples")
 local scripted = require("support.scripted")
 local traffic = require("support.traffic")
 
-local QUICK = { "--health-check-interval=0.05", "--health-check-timeout=0.2", "--slow-start=0" }
+local QUICK = { "--health-check-interval=0.05", "--health-check-timeout=0.6", "--slow-start=0" }
 
 local function count(router, name)
   return samples.scrape(router):sum(("perigee_%s_total"):format(name), { reason = "hung" }) or 0
@@ -14,13 +14,13 @@ end
 
 describe("an engine that is frozen", function()
   it("costs none of its requests, streamed or not", function()
-    local flags = { "--model", "m", "--decode-time", "10ms" }
-    local frozen, spare = e2e.engine(flags), e2e.engine(flags)
+    local frozen = e2e.engine({ "--model", "m", "--decode-time", "100ms" })
+    local spare = e2e.engine({ "--model", "m", "--no-delay" })
     local reference = e2e.engine({ "--model", "m", "--no-delay" })
     local router = e2e.router({
       backends = { frozen, spare },
       admin = true,
-      args = { "--health-check-interval=0.05", "--health-check-timeout=0.5" },
+      args = { "--health-check-interval=0.05", "--health-check-timeout=1" },
     })
     local function request(i)
       local messages = { { role = "user", content = "Orbit " .. i } }

@@ -2,11 +2,7 @@ local e2e = require("support")
 local samples = require("support.samples")
 local scripted = require("support.scripted")
 
-local function await(router, name, labels, expected)
-  e2e.eventually(function()
-    assert.equal(expected, samples.scrape(router):sum(name, labels))
-  end)
-end
+local await = samples.await
 
 local function read_file(path)
   local file = assert(io.open(path))
@@ -168,6 +164,7 @@ describe("the metrics of connections", function()
     end)
     assert.equal(404, router:get("/nowhere").status)
 
+    await(router, "perigee_http_refusals_total", nil, #requests)
     local counted = {}
     for _, sample in ipairs(samples.scrape(router):find("perigee_http_refusals_total")) do
       counted[sample.labels.code] = sample.value

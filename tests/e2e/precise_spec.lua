@@ -91,28 +91,26 @@ describe("precise mode with simulated engines", function()
   end)
 
   it("resumes a broken stream on another engine", function()
-    local fleet = { precise.engine({}), precise.engine({}) }
-    table.sort(fleet, function(a, b)
-      return a.url < b.url
-    end)
+    local slow, quick = precise.engine({ "--decode-time=100ms" }), precise.engine()
     local router = precise.router({
-      precise.backend(fleet[1], fleet[1].publisher),
-      precise.backend(fleet[2], fleet[2].publisher),
+      precise.backend(slow, slow.publisher),
+      precise.backend(quick, quick.publisher),
     })
-    local body = chat(essay("orbits", 9), { max_tokens = 30, ignore_eos = true })
-    local expected = fleet[2]:chat(body):text()
-    fleet[1]:chat(body)
-    precise.wait_for(router, fleet[1], { state = "exact" })
-    precise.wait_for(router, fleet[2], { state = "exact" })
+    -- Only the slow one has the prompt, so the stream begins there and cannot end in time.
+    slow:chat(chat(essay("orbits", 9), { max_tokens = 1 }))
+    quick:chat(chat(essay("tides", 9)))
+    precise.wait_for(router, slow, { state = "exact" })
+    precise.wait_for(router, quick, { state = "exact" })
+    local body = chat(essay("orbits", 9), { max_tokens = 150, ignore_eos = true })
     local answer = router:stream(body)
     for _ = 1, 3 do
       answer:next_event()
     end
-    fleet[1]:kill()
+    slow:kill()
     answer:finish()
-    assert.equal(expected, answer:text())
+    assert.equal(quick:chat(body):text(), answer:text())
     assert.same({ exact = 2 }, precise.bases(router))
-    precise.wait_for(router, fleet[1], { state = "disconnected" })
+    precise.wait_for(router, slow, { state = "disconnected" })
   end)
 end)
 

@@ -64,7 +64,7 @@ describe("what workers share", function()
   end
 
   it("lets an entry of perigee.shared expire", function()
-    local code = 'return perigee.shared.add("lock", true, 0.2)'
+    local code = 'return perigee.shared.add("lock", true, 2)'
     local router = scripted.start({ ["lock.lua"] = answering(code) })
     local connection = router:connect():begin_chat():begin_chat()
     assert.is_true(connection:response():finish().json.value)

@@ -5,7 +5,7 @@ local LONG = ("A long prompt about orbits. "):rep(20)
 local MESSAGES = { { role = "user", content = LONG } }
 
 local function engine(role, protocol)
-  local speeds = { "--decode-time=2ms", "--decode-time-per-request=0" }
+  local speeds = { "--decode-time=10ms", "--decode-time-per-request=0" }
   return e2e.engine({ "--model=m", "--role", role, "--disaggregation", protocol, unpack(speeds) })
 end
 

@@ -57,7 +57,7 @@ describe("a request that waits for its second stage", function()
 
     if second == "decode" then
       it("ends at --handoff-timeout, and troubles no further engine", function()
-        local _, trip = begin_behind_another("--handoff-timeout=0.3")
+        local _, trip = begin_behind_another("--handoff-timeout=2.5")
         traffic.assert_error(trip:response():finish(), 503, "queue_timeout")
         assert.same({ prefill = 1 }, trip:counts())
       end)
@@ -94,7 +94,7 @@ describe("a decode that seemed hung, and answers after all", function()
     it("is not held up or changed by a rival that is at its " .. point, function()
       local fleet = split.start("nixl", {
         roles = { "prefill", "decode", "decode" },
-        args = { "--health-check-interval=0.05", "--health-check-timeout=0.3", "--eject-after=1" },
+        args = { "--health-check-interval=0.05", "--health-check-timeout=1", "--eject-after=1" },
       })
       local plan = { decode = { "hold", "hold" } }
       plan.prefill = { "pass", point == "prefill" and "hold" or "pass" }

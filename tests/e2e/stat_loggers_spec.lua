@@ -63,8 +63,7 @@ describe("--log-stats", function()
     local mock =
       e2e.mock({ metrics = vllm({ num_requests_running = 2, kv_cache_usage_perc = 1 / 3 }) })
     local router = engines.start({ mock }, {}, { "--log-stats-aggregate", OFTEN })
-    scripted.contains(
-      router:wait_for_log("fleet stats"),
+    router:wait_for_log(
       " info fleet stats backends=1 running=2 kv_usage=0.3333 router_qps=0 router_in_prefill=0"
     )
     assert.equal(0, engines.logged(router, "backend stats"))

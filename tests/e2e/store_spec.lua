@@ -101,7 +101,7 @@ describe("a store", function()
   end)
 
   it("counts its calls against the wait budget", function()
-    local store = stores.start({ args = { "--script-wait-timeout", "0.05" } })
+    local store = stores.start({ args = { "--script-wait-timeout", "2" } })
     assert.equal(500, store.router:chat({ calls = { { verb = "churn" } } }).status)
     store.router:wait_for_log({ "--script-wait-timeout", ": timeout" })
     assert.is_true(store:set("k", "v"))

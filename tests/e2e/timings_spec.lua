@@ -80,10 +80,8 @@ for _, workers in ipairs({ 1, 4 }) do
       e2e.parallel(STREAMS, function(i)
         timed_stream(router, records, i)
       end)
-      e2e.eventually(function()
-        page = samples.scrape(router)
-        assert.equal(STREAMS, page:sum("perigee_requests_total", { outcome = "ok" }))
-      end)
+      samples.await(router, "perigee_requests_total", { outcome = "ok" }, STREAMS)
+      page = samples.scrape(router)
       local function range(inner_from, inner_to, outer_from, outer_to, parts)
         return {
           mean(records, inner_from, inner_to) / (parts or 1),

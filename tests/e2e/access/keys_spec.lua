@@ -181,9 +181,11 @@ keys:
       assert.equal("new free", scripted.value(router, nil, bearer("sk-n")))
       assert_refused(router:chat(nil, bearer("sk-a")))
     end
-    local metrics = router:get("/metrics").body
-    contains(metrics, 'perigee_access_reloads_total{what="keys",result="ok"} 1')
-    contains(metrics, 'perigee_access_reloads_total{what="keys",result="failed"} 1')
+    e2e.eventually(function()
+      local metrics = router:get("/metrics").body
+      contains(metrics, 'perigee_access_reloads_total{what="keys",result="ok"} 1')
+      contains(metrics, 'perigee_access_reloads_total{what="keys",result="failed"} 1')
+    end)
   end)
 
   it("lets a revoked key's stream finish, and stays closed with no key left", function()

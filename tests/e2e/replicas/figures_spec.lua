@@ -32,20 +32,29 @@ return { on_request = function(req)
   return req:respond(perigee.limit.take("tenant", 1, %d, %d) and 200 or 429, {})
 end }]]):format(RATE, BURST))
 
--- What two replicas admit of a flood, over what the limit allows in that time.
+-- What two replicas admit of a flood, over what the limit allows of it.
 local function admitted_share(server)
   local scripts = e2e.directory({ ["limiter.lua"] = LIMITER })
   local replicas = routers(2, server, { backends = { e2e.mock() }, scripts = scripts })
-  local began, admitted = e2e.now(), 0
+  -- One bucket beside theirs, which is offered the same requests, and so has the same stalls.
+  local tokens, filled_at, allowed, admitted = BURST, e2e.now(), 0, 0
+  local function offer()
+    local now = e2e.now()
+    tokens, filled_at = math.min(tokens + RATE * (now - filled_at), BURST), now
+    if tokens >= 1 then
+      tokens, allowed = tokens - 1, allowed + 1
+    end
+  end
   e2e.parallel(FLOODERS, function(i)
     local connection = replicas[i % 2 + 1]:connect()
-    while e2e.now() < began + LIMIT_SECONDS do
+    while allowed < BURST + RATE * LIMIT_SECONDS do
       local status = connection:chat().status
       admitted = admitted + (status == 200 and 1 or 0)
+      offer()
       e2e.sleep(0.02)
     end
-  end)
-  return admitted / (BURST + RATE * (e2e.now() - began))
+  end, 60)
+  return admitted / allowed
 end
 
 -- Each has a document of its own, and each turn a coin that chooses the replica.

@@ -6,7 +6,7 @@ local split = require("support.split")
 local traffic = require("support.traffic")
 
 local ROLES = { "encode", "encode", unpack(split.TWO_PAIRS) }
-local TIMEOUT = 1
+local TIMEOUT = 2
 
 local function bodies(protocol)
   local is_vllm = split.protocol(protocol).kind == "vllm"

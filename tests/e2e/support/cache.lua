@@ -33,6 +33,7 @@ function M.start(options)
   local args = {
     "--feature-gates=SemanticCache=true",
     "--semantic-cache-dir=" .. (options.dir or e2e.directory()).path,
+    "--set=semantic_cache.embed_timeout=10",
     unpack(options.args or {}),
   }
   if options.embedder then

@@ -36,7 +36,7 @@ function M.router(backends, options)
     policy = options.policy or "warmest",
     workers = options.workers or 1,
     admin = true,
-    args = { "--precise", "--config", config, unpack(options.args or {}) },
+    args = { "--precise", "--tokenize-timeout=10", "--config", config, unpack(options.args or {}) },
   })
 end
 
