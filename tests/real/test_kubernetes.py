@@ -3,6 +3,7 @@
 import base64
 import collections
 import contextlib
+import itertools
 import json
 import os
 import re
@@ -72,6 +73,7 @@ class Load:
         self.router = router
         self.expected = [ask(reference, f"Orbit {i}")[0] for i in range(CLIENTS)]
         assert all(self.expected)
+        self.turns = itertools.count()
         self.served = []
         self.failures = []
         self.stopping = threading.Event()
@@ -90,18 +92,23 @@ class Load:
     def run(self, number):
         while not self.stopping.is_set() and not self.failures:
             try:
+                turn = next(self.turns)
                 text, backend = ask(self.router, f"Orbit {number}")
                 assert text == self.expected[number]
-                self.served.append(backend)
+                self.served.append((turn, backend))
             except Exception as error:
                 self.failures.append(error)
 
     def next_answers(self):
         """Where a round of requests that begin from now on is served."""
-        first = len(self.served) + 2 * CLIENTS
-        wait_for("answers", lambda: self.failures or len(self.served) >= first + 2 * CLIENTS)
+        first = next(self.turns) + CLIENTS
+
+        def later():
+            return [backend for turn, backend in self.served if turn > first]
+
+        wait_for("answers", lambda: self.failures or len(later()) >= 2 * CLIENTS)
         assert not self.failures
-        return set(self.served[first:])
+        return set(later())
 
 
 def mount(cluster, directory):
@@ -176,7 +183,7 @@ def test_kubernetes_pods_come_and_go_with_no_failed_request(cluster, tmp_path, m
         assert not load.failures
         with urllib.request.urlopen(f"{router.url}/metrics") as page:
             assert re.search(r"^perigee_resumes_total\S* [1-9]", page.read().decode(), re.M)
-        print(collections.Counter(load.served))
+        print(collections.Counter(backend for _, backend in load.served))
     assert router.process.returncode == 0
     assert not re.search("Sanitizer|internal error", router.log())
 
