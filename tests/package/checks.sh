@@ -57,9 +57,9 @@ run_as_user() {
 
 # serves_policy USER PROGRAM ARG...: the router, started so, sends each request where it asks to go.
 serves_policy() {
-  local user=$1 program=$2 perigee=run_as_user first second engine
-  start first 0 engine --model m && first=$url
-  start second 0 engine --model m && second=$url
+  local user=$1 program=$2 perigee=run_as_user first second engine engine_pids=()
+  start first 0 engine --model m && first=$url engine_pids+=($!)
+  start second 0 engine --model m && second=$url engine_pids+=($!)
   start_router "${@:3}" --static-backends "$first,$second" --static-models m,m
   [[ $(stat -c %U "/proc/$router_pid") == "$user" ]] || die "the router does not run as $user"
   for engine in "$second" "$second" "$first" "$first" "$second"; do
@@ -77,6 +77,8 @@ serves_policy() {
   fi
   kill "$router_pid"
   wait "$router_pid" || die "the router ended with status $?"
+  kill "${engine_pids[@]}"
+  wait "${engine_pids[@]}"
 }
 
 unit_serves_policy() {
