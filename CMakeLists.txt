@@ -5,6 +5,7 @@ option(PERIGEE_WERROR "Treat compiler warnings as errors" OFF)
 option(PERIGEE_LTO "Optimise at link time, with GCC" ON)
 option(PERIGEE_TESTS "Build the C unit tests" OFF)
 option(PERIGEE_BENCH "Build the benchmark's engine and client" OFF)
+option(PERIGEE_FUZZ "Build the fuzz targets" OFF)
 set(PERIGEE_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 
 if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
@@ -61,6 +62,10 @@ if(PERIGEE_TESTS)
   enable_testing()
   add_subdirectory(tests/unit)
   add_subdirectory(tests/hardening)
+endif()
+
+if(PERIGEE_FUZZ)
+  add_subdirectory(tests/fuzz)
 endif()
 
 if(PERIGEE_BENCH)
