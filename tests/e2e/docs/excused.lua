@@ -52,6 +52,13 @@ local function run_by(path, text)
   end
 end
 
+local function fuzz_targets(words)
+  assert_has(".ci/run", words[1])
+  for i = tonumber(words[2]) and 3 or 2, #words do
+    assert.truthy(uv.fs_stat(("tests/fuzz/%s_fuzz.c"):format(words[i])), words[i])
+  end
+end
+
 local function json_arguments(words)
   for _, word in ipairs(words) do
     assert.truthy(not word:find("^{") or http.decode(word), word)
@@ -95,6 +102,7 @@ return {
   },
   { calls = { ".ci/run", "tests/package.sh" }, check = without_arguments, reason = "is CI itself" },
   { calls = { "bench/chaos.sh" }, check = parsed, reason = "is run by CI, for half a minute" },
+  { calls = { "tests/fuzz.sh" }, check = fuzz_targets, reason = "is CI itself, or takes minutes" },
   { calls = { "examples/demo.sh" }, check = parsed, reason = "is run by demo_spec.lua" },
   {
     calls = { "cmake " },
