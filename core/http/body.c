@@ -7,6 +7,7 @@
 /* And only this far while a thread's unfinished bodies have much on trust, which no budget sees. */
 #define DOUBTED_LENGTH (4 * PG_KIB)
 #define MAX_ON_TRUST (16 * PG_MIB)
+#define CHEAP_TO_MOVE (4 * PG_KIB)
 
 static _Thread_local size_t on_trust;
 
@@ -50,7 +51,7 @@ void pg_body_expect(pg_body *body, size_t length)
         body->on_trust = (uint32_t)room;
         on_trust += room;
     }
-    pg_buf_resize(&body->doc.text, room + PG_BODY_EDIT_ROOM);
+    pg_buf_resize(&body->doc.text, room + (room > CHEAP_TO_MOVE ? PG_BODY_EDIT_ROOM : 0));
 }
 
 bool pg_body_admit(pg_body *body)

@@ -29,7 +29,7 @@ typedef struct {
     pg_sock *sock;
     pg_resource resource;
     pg_sink sink;
-    pg_request_reader reader;
+    pg_request_reader *reader; /* while it is READING; an open stream needs none */
     pg_buf pipelined;
     pg_timer timer;
     pg_deferred advance;
@@ -48,12 +48,37 @@ typedef struct {
     enum { SETTLED, AWAITS_HELLO, HANDSHAKING } tls; /* it is IDLE until this is settled */
     uint16_t hello_size;                             /* for pg_hello_peek */
     bool is_public, is_guest;
-    bool cut; /* the answer was aborted */
+    bool keep_alive, old_client, head_only; /* as the last reader found */
+    bool cut;                               /* the answer was aborted */
 } client;
 
 static _Thread_local pg_request_handler handle_request;
 static _Thread_local pg_spooler spooler;
 static _Thread_local bool is_draining;
+
+static void begin_reading(client *self)
+{
+    self->reader = pg_realloc(NULL, sizeof *self->reader);
+    pg_request_reader_begin(self->reader);
+    self->reader->needs_key = self->is_public && pg_keys_required();
+    self->reader->is_guest = self->is_guest;
+    self->reader->spooler = self->is_public ? spooler : NULL;
+    self->state = READING;
+}
+
+static void end_reading(client *self)
+{
+    pg_request_reader *reader = self->reader;
+
+    if (!reader)
+        return;
+    self->keep_alive = reader->keep_alive;
+    self->old_client = reader->old_client;
+    self->head_only = reader->head_only;
+    pg_request_free(&reader->request);
+    free(reader);
+    self->reader = NULL;
+}
 
 static void destroy(client *self)
 {
@@ -64,7 +89,7 @@ static void destroy(client *self)
     pg_list_remove(&self->resource.link);
     pg_timer_stop(&self->timer);
     pg_defer_cancel(&self->advance);
-    pg_request_free(&self->reader.request);
+    end_reading(self);
     pg_buf_free(&self->pipelined);
     free(self);
 }
@@ -122,7 +147,6 @@ static pg_str chunk_header(char out[static 18], size_t len)
 
 static void add_head(client *self, pg_buf *out, pg_response_head head)
 {
-    const pg_request_reader *reader = &self->reader;
     pg_buf fields = {0};
 
     if (self->allowed_origin) {
@@ -130,8 +154,8 @@ static void add_head(client *self, pg_buf *out, pg_response_head head)
         head.fields = pg_buf_str(&fields);
     }
     pg_buf_reserve(out, head.fields.len + 128);
-    self->framing = pg_response_add_head(out, &head, reader->old_client, reader->head_only,
-                                         reader->keep_alive && !is_draining);
+    self->framing = pg_response_add_head(out, &head, self->old_client, self->head_only,
+                                         self->keep_alive && !is_draining);
     self->cut = out->failed || fields.failed;
     if (self->allowed_origin)
         pg_buf_free(&fields);
@@ -190,7 +214,7 @@ static void prefetch(const pg_sink *sink)
 static void match_origin(client *self)
 {
     if (self->is_public)
-        self->allowed_origin = pg_cors_match(&self->reader.request.fields);
+        self->allowed_origin = pg_cors_match(&self->reader->request.fields);
 }
 
 static void refuse(client *self, const pg_refusal *refusal)
@@ -201,6 +225,8 @@ static void refuse(client *self, const pg_refusal *refusal)
                           : refusal->status == 503 ? "Cannot take the request: "
                                                    : "";
 
+    if (!self->reader)
+        begin_reading(self);
     pg_tally_refusal(refusal->code);
     snprintf(message, sizeof message, "%s%s%s%s.", opening, refusal->message,
              refusal->detail ? ": " : "", refusal->detail ? refusal->detail : "");
@@ -209,14 +235,14 @@ static void refuse(client *self, const pg_refusal *refusal)
     pg_headers_add(&fields, PG_STR("content-type"), PG_STR("application/json"));
     if (refusal->status == 503)
         pg_headers_add(&fields, PG_STR("retry-after"), PG_STR("1"));
-    pg_str id = pg_request_id(&self->reader.request);
+    pg_str id = pg_request_id(&self->reader->request);
     if (id.len)
         pg_headers_add(&fields, PG_STR("x-request-id"), id);
 
     match_origin(self);
-    pg_request_free(&self->reader.request);
-    self->reader.keep_alive = false;
     pg_response_head head = {refusal->status, pg_buf_str(&fields), (int64_t)body.len};
+    end_reading(self); /* which may own `refusal` */
+    self->keep_alive = false;
     write_answer(&self->sink, &head, pg_buf_str(&body), true);
     pg_buf_free(&body);
     pg_buf_free(&fields);
@@ -228,14 +254,15 @@ static void dispatch(client *self)
     self->accepted_at = 0;
     self->framing = (pg_framing){0};
     self->sink = (pg_sink){.write = write_answer, .abort = abort_answer, .prefetch = prefetch};
-    self->reader.request.peer = self->peer;
-    if (self->reader.request.spool) {
-        self->reader.request.spool->on_drained = NULL;
+    self->reader->request.peer = self->peer;
+    if (self->reader->request.spool) {
+        self->reader->request.spool->on_drained = NULL;
         pg_sock_pause(self->sock, false);
     }
     match_origin(self);
     watch_output(self); /* a 100 Continue may be unsent */
-    handle_request(&self->reader.request, &self->sink, self->tag);
+    handle_request(&self->reader->request, &self->sink, self->tag);
+    end_reading(self);
 }
 
 static bool is_blank_lines(pg_str data)
@@ -258,7 +285,7 @@ static void on_spool_drained(void *connection)
 /* The client is not timed while the disk is behind. */
 static void await_body(client *self)
 {
-    pg_spool *spool = self->reader.request.spool;
+    pg_spool *spool = self->reader->request.spool;
 
     if (!spool || !spool->congested) {
         set_timeout(self, pg_limits.body_timeout);
@@ -273,14 +300,15 @@ static void await_body(client *self)
 /* Returns the bytes used. The rest belongs to the next request. */
 static size_t parse(client *self, pg_str data)
 {
-    pg_request_reader *reader = &self->reader;
     bool was_idle = self->state == IDLE;
 
     /* Some clients end a body with a line ending. That must not start the head's timer. */
     if (was_idle && is_blank_lines(data))
         return data.len;
+    if (was_idle)
+        begin_reading(self);
+    pg_request_reader *reader = self->reader;
     size_t used = pg_request_reader_feed(reader, data);
-    self->state = READING;
     if (reader->stage == PG_READ_WHOLE) {
         dispatch(self);
     } else if (reader->stage == PG_READ_REFUSED) {
@@ -300,11 +328,11 @@ static void take_input(client *self, pg_str data)
 {
     if (self->state == IDLE || self->state == READING)
         data = pg_str_after(data, parse(self, data));
-    if (!data.len || !self->reader.keep_alive || self->state == LINGERING)
+    if (!data.len || !self->keep_alive || self->state == LINGERING)
         return;
     pg_buf_add(&self->pipelined, data);
     if (self->pipelined.failed)
-        self->reader.keep_alive = self->framing.keep_alive = false;
+        self->keep_alive = self->framing.keep_alive = false;
     if (self->pipelined.len >= MAX_PIPELINED)
         pg_sock_pause(self->sock, true);
 }
@@ -369,7 +397,7 @@ static void on_readable(void *owner)
     }
     for (int reads = 0; reads < MAX_READS_PER_TURN; reads++) {
         size_t room = sizeof buffer;
-        char *into = self->state == READING ? pg_request_reader_room(&self->reader, &room) : NULL;
+        char *into = self->state == READING ? pg_request_reader_room(self->reader, &room) : NULL;
         into = into ? into : buffer;
         ssize_t count = pg_sock_read(self->sock, into, room);
         if (count == PG_SOCK_AGAIN)
@@ -387,10 +415,6 @@ static void on_readable(void *owner)
 static void await_request(client *self)
 {
     self->state = IDLE;
-    pg_request_reader_begin(&self->reader);
-    self->reader.needs_key = self->is_public && pg_keys_required();
-    self->reader.is_guest = self->is_guest;
-    self->reader.spooler = self->is_public ? spooler : NULL;
     set_timeout(self, pg_limits.keepalive_timeout);
     if (!self->pipelined.len)
         return;
@@ -407,7 +431,7 @@ static void on_advance(pg_deferred *call)
 
     if (self->state != ANSWERED || pg_sock_unsent(self->sock))
         return;
-    if (self->cut && self->reader.old_client) {
+    if (self->cut && self->old_client) {
         destroy_with_reset(self); /* for it, a plain close is how a whole answer ends */
     } else if (self->framing.keep_alive && !self->cut && !is_draining) {
         await_request(self);
@@ -450,7 +474,7 @@ static void on_timeout(pg_timer *timer)
     if (self->is_guest && self->tls == SETTLED && (self->state == IDLE || self->state == READING))
         refuse(self, &pg_no_room_for_guest);
     else if (self->state == READING)
-        refuse(self, self->reader.stage == PG_READING_HEAD ? &slow_head : &slow_body);
+        refuse(self, self->reader->stage == PG_READING_HEAD ? &slow_head : &slow_body);
     else if (pg_sock_unsent(self->sock))
         destroy_with_reset(self);
     else if (has_begun_handshake(self))

@@ -4,6 +4,8 @@
 
 #define MAX_NAME 255
 #define MAX_TEXT 1024
+#define FEW_NOTES 12
+#define MARK_WORDS 16
 #define USUAL_SIZE 320                 /* three scores for each of two backends */
 #define MAX_SPARE_BYTES (256 * PG_KIB) /* about 5,000 scores */
 
@@ -86,20 +88,39 @@ static bool remove_note(pg_notes *notes, pg_str key, pg_str url)
     return false;
 }
 
+/* Returns whether it had its mark already. One that has no room gets none. */
+static bool mark(pg_notes *notes, const pg_note *note, bool has_room)
+{
+    uint64_t hash = mix_in(mix_in(0, note->key), note->url) >> 32;
+    uint64_t *word = notes->marks ? &notes->marks[hash / 64 % MARK_WORDS] : &notes->few_marks;
+    uint64_t bit = (uint64_t)1 << hash % 64, before = *word;
+
+    *word |= has_room ? bit : 0;
+    return before & bit;
+}
+
+static void widen_marks(pg_notes *notes)
+{
+    pg_str rest = pg_buf_str(&notes->packed);
+
+    notes->marks = pg_alloc(MARK_WORDS * sizeof *notes->marks);
+    for (pg_note known; pg_notes_next(&rest, &known);)
+        mark(notes, &known, true);
+}
+
 /* False if the note is new, and `limit` of its kind are there already. */
 static bool keep(pg_notes *notes, const pg_note *note, int limit)
 {
-    uint64_t mark = (mix_in(mix_in(0, note->key), note->url) >> 32) % PG_NOTE_MARKS;
-    uint64_t *word = &notes->marks[mark / 64], bit = (uint64_t)1 << mark % 64;
     uint8_t *count = &notes->counts[note->url.len > 0];
-    bool replaces = (*word & bit) && remove_note(notes, note->key, note->url);
 
+    if (!notes->marks && notes->counts[0] + notes->counts[1] >= FEW_NOTES)
+        widen_marks(notes);
+    bool replaces = mark(notes, note, *count < limit) && remove_note(notes, note->key, note->url);
     if (note->kind == PG_NOTE_NONE)
         return true;
     if (!replaces && *count >= limit)
         return false;
     *count += append(&notes->packed, note);
-    *word |= bit;
     return true;
 }
 
@@ -135,6 +156,7 @@ void pg_notes_drop_spare(pg_notes *notes)
 
 void pg_notes_free(pg_notes *notes)
 {
+    free(notes->marks);
     pg_buf_free(&notes->packed);
     pg_buf_free(&notes->spare);
 }

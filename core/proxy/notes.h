@@ -13,16 +13,15 @@ typedef struct {
     pg_str text;
 } pg_note;
 
-#define PG_NOTE_MARKS 1024
-
 /* All zeroes has none. `packed` holds no pointer, so it can be copied anywhere. */
 typedef struct {
     pg_buf packed;
     /* Every change about a backend from the first that found no room. A policy scores them all
      * before it chooses, so any of these may yet be the ones that matter. */
     pg_buf spare;
-    /* A bit for each note that was ever kept, by its hash. A new note then needs no search. */
-    uint64_t marks[PG_NOTE_MARKS / 64];
+    /* A bit for each note that was ever kept, by its hash. A new note then needs no search. There
+     * is one word of them until the notes are too many for that. */
+    uint64_t few_marks, *marks;
     uint8_t counts[2]; /* about the request, and about backends */
 } pg_notes;
 

@@ -12,10 +12,10 @@ typedef struct pg_job {
     pg_task task;
     pg_resource resource;
     const void *state; /* the address of the Lua table, which `state_anchor` keeps alive */
-    int state_anchor;
-    double number; /* from 1, on this thread; it stands for the state in direct calls */
+    double number;     /* from 1, on this thread; it stands for the state in direct calls */
     int (*report)(lua_State *, struct pg_job *);
     pg_buf draft; /* its timeline, in case the process stops while `on_finish` waits */
+    int state_anchor;
     bool awaits_change;
     bool changed;
     bool interrupted;

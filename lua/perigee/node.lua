@@ -68,9 +68,10 @@ end
 local function dispatch(tag)
   local handler = listeners[tag]
   local version = handler and M.live or tag.version
-  -- All that a plain request sets, so that the table is not rebuilt. One more doubles its size.
+  -- All that a plain request sets, so that the table is not rebuilt. One more name would double
+  -- its size, which is why the job has none.
   local s = setmetatable({
-    job = 0,
+    0,
     entry_path = "",
     path = "",
     original_model = "",
@@ -85,13 +86,14 @@ local function dispatch(tag)
     leg = false,
     member = false,
     prompt_tokens = false,
-    match_number = false,
+    has_ledger = false,
+    sends_events = false,
   }, version.state_class)
   local method, path, query, job = core_request.begin(s)
   if root_path and is_public[tag] then
     path = below_root(path)
   end
-  s.job, s.entry_path, s.path = job, path, path
+  s[1], s.entry_path, s.path = job, path, path
   if method ~= s.method then
     s.method = method
   end

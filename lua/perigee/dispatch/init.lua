@@ -74,7 +74,8 @@ function M.start(s, member, plan)
   if s.is_precise and leg and not plan.side then
     ids.count_dispatch(s, member)
   end
-  s.prompt_tokens, s.match_number = false, false -- the leg has taken its blocks
+  s.prompt_tokens = false -- the leg has taken its blocks
+  prompt.forget_match()
   if leg and added then
     additions.keep(s, leg)
   end
@@ -92,7 +93,7 @@ function M.try(s, may_hold, plan)
   end
   for _ = 1, MAX_LOST_RACES do
     local outer, leg = edits.open(s), nil
-    s.match_number = false
+    prompt.forget_match()
     local member, otherwise = routing.choose(s, may_hold)
     if member then
       leg, otherwise = M.start(s, member, plan or NO_PLAN)

@@ -60,7 +60,7 @@ local function dispatch(driver, shelf)
   local s = { host = HOST, dialect = DIALECT, driver = driver, jobs = {}, progress = task.signal() }
   s.shelf = shelf
   local method, path, _, job = core_request.begin(s)
-  s.method, s.path, s.job = method, path, job
+  s.method, s.path, s[1] = method, path, job
   local ok, problem = xpcall(router.route, with_traceback, routes, s)
   if type(problem) == "table" then
     answer.send(s, problem.status, error_body(problem.status, problem.message, problem.param))

@@ -24,7 +24,7 @@ local request = tables.copy(core_request)
 -- Does nothing but raise for a stale state.
 ---@param s perigee.State
 local function check(s)
-  if running() ~= s.job then
+  if running() ~= s[1] then
     error("this req is stale: it belongs to another request", 0)
   end
 end

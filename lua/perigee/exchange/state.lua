@@ -17,7 +17,7 @@ local M = {}
 
 ---@class perigee.State: perigee.Context
 ---@field host perigee.Host
----@field job? integer its number in the core
+---@field [1]? integer its job's number in the core
 ---@field dialect perigee.Dialect
 ---@field put_model? fun(s: perigee.State, model: string) if that is not the body's member
 ---@field stand_in? string see perigee.exchange.opaque
@@ -62,7 +62,6 @@ local M = {}
 ---@field caller_labels? table<string, string>
 ---@field prompt_text? string until the next edit
 ---@field prompt_tokens? integer|false until the next edit or leg
----@field match_number? integer|false see perigee.prompt
 ---@field is_precise boolean
 ---@field asked? perigee.Asked
 ---@field inexact? string why the prompt, as it was last read, has no token ids

@@ -68,7 +68,7 @@ function M.attach(s, count)
     count, s.inexact = find(s)
   end
   if count then
-    s.prompt_tokens, s.match_number = count, false
+    s.prompt_tokens = count
     s.inexact = not s.host.tokens.use(s, count) and "edited" or nil
   end
 end

@@ -13,14 +13,19 @@ M.BYTES_PER_TOKEN = 4
 
 -- The blocks that each backend has, by its slot, of the one request that asked last.
 local slots, matched = 0, nil ---@type integer, any
-local matches_made, block_tokens = 0, 0
+local matched_for, block_tokens = nil, 0 ---@type perigee.State?, number
 -- If that request has token ids, the exact index's answers so far.
 local exact_by_slot ---@type table<integer, integer>?
+
+-- The index may have changed since, or the request is over and must not be kept alive.
+function M.forget_match()
+  matched_for = nil
+end
 
 ---@param s perigee.State
 function M.forget(s)
   if s.prompt_tokens or s.prompt_text then
-    s.prompt_tokens, s.prompt_text, s.match_number = false, nil, false
+    s.prompt_tokens, s.prompt_text, matched_for = false, nil, nil
   end
 end
 
@@ -57,8 +62,7 @@ local function match(s, slot)
   end
   M.tokens(s)
   block_tokens = s.host.prompt.match(s, matched, slots)
-  matches_made = matches_made + 1
-  s.match_number = matches_made
+  matched_for = s
   exact_by_slot = s.is_precise and not s.inexact and {} or nil
 end
 
@@ -66,7 +70,7 @@ end
 ---@param s perigee.State
 ---@return integer[]
 function M.matched_blocks(s)
-  if s.match_number ~= matches_made or fleet.current.slots > slots then
+  if matched_for ~= s or fleet.current.slots > slots then
     match(s, 0)
   end
   return matched
@@ -80,7 +84,7 @@ function M.cached_tokens(s, member)
   if not slot then
     local fake = member.view --[[@as perigee.testing.BackendFields]]
     return math.min(fake.cached_tokens or 0, M.tokens(s))
-  elseif s.match_number ~= matches_made or slot >= slots then
+  elseif matched_for ~= s or slot >= slots then
     match(s, slot)
   end
   local estimate = floor(matched[slot] * block_tokens)

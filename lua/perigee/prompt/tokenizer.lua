@@ -138,6 +138,7 @@ function M.prepare(s)
   s.asked, s.inexact = { stamp = ids.stamp(s, members), count = count, reason = reason }, reason
   if count then
     ids.attach(s, count)
+    prompt.forget_match()
   end
 end
 

@@ -236,9 +236,7 @@ local function pass_on(s, leg, member, options)
       relayed, complete, is_events = host.leg.forward(s, leg)
     end
     if relayed then
-      if is_events or s.sends_events then
-        s.sends_events = is_events
-      end
+      s.sends_events = is_events
       if complete then
         return nil
       end

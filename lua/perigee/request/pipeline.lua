@@ -8,6 +8,7 @@ local failures = require("perigee.exchange.failures")
 local fleet = require("perigee.fleet")
 local hooks = require("perigee.exchange.hooks")
 local naming = require("perigee.exchange.naming")
+local prompt = require("perigee.prompt")
 local recording = require("perigee.export.recording")
 local recovery = require("perigee.request.recovery")
 local req = require("perigee.request.req")
@@ -218,6 +219,7 @@ local function finish(s)
   if s.has_timeline then
     timeline.publish(s)
   end
+  prompt.forget_match()
 end
 
 -- Runs in place of the rest of `serve` when the client left, time is up, or `serve` raised.
