@@ -14,6 +14,7 @@ static const pg_refusal body_too_large = {413, "body_too_large",
                                           "the request body is too large (--max-body-size)", NULL};
 static const pg_refusal overloaded = {
     503, "overloaded", "too many request bodies are buffered (--max-buffered-size)", NULL};
+static const pg_refusal no_memory = {503, "overloaded", "the router is out of memory", NULL};
 const pg_refusal pg_no_room_for_guest = {503, "overloaded",
                                          "the router has too many open files (ulimit -n)", NULL};
 
@@ -41,7 +42,7 @@ static int on_target(llhttp_t *llhttp, const char *at, size_t len)
     pg_buf *target = &reader_of(llhttp)->request.target;
 
     pg_buf_add(target, (pg_str){at, len});
-    return target->failed ? refuse(reader_of(llhttp), overloaded) : 0;
+    return target->failed ? refuse(reader_of(llhttp), no_memory) : 0;
 }
 
 /* "http://host/path", as clients that are set up for a proxy send it, means "/path". */
@@ -166,7 +167,9 @@ static int on_body(llhttp_t *llhttp, const char *at, size_t len)
         text->len += len;
     else
         pg_buf_add(text, (pg_str){at, len});
-    return pg_body_admit(reader->request.body) ? 0 : refuse(reader, overloaded);
+    if (pg_body_admit(reader->request.body))
+        return 0;
+    return refuse(reader, text->failed ? no_memory : overloaded);
 }
 
 static int on_whole(llhttp_t *llhttp)

@@ -3,8 +3,10 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <math.h>
 #include <pthread.h>
 #include <stdio.h>
+#include <sys/statvfs.h>
 #include <unistd.h>
 
 #include "util/random.h"
@@ -130,4 +132,14 @@ int pg_disk_keep(pg_disk_file *file)
 bool pg_disk_is_full(int error)
 {
     return error == ENOSPC || error == EDQUOT || error == EFBIG;
+}
+
+pg_disk_room pg_disk_room_at(const char *path)
+{
+    struct statvfs disk;
+
+    if (statvfs(path, &disk) || !disk.f_blocks)
+        return (pg_disk_room){INFINITY, INFINITY};
+    double block = (double)disk.f_frsize;
+    return (pg_disk_room){(double)disk.f_bavail * block, (double)disk.f_blocks * block};
 }

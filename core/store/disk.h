@@ -38,3 +38,10 @@ int pg_disk_keep(pg_disk_file *file);
 int pg_disk_sync_directory(const char *path);
 
 bool pg_disk_is_full(int error);
+
+/* In bytes; infinite where the file system does not say. */
+typedef struct {
+    double free, size;
+} pg_disk_room;
+
+pg_disk_room pg_disk_room_at(const char *path);

@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "store/disk.h"
 #include "store/entry_file.h"
 #include "store/statements.h"
 #include "store/usage.h"
@@ -18,11 +19,26 @@
 #define ROW_BYTES 128 /* about what SQLite adds to an entry */
 #define SWEEP_SECONDS 1
 #define REOPEN_SECONDS 1
+/* A deletion is written to the log first, and so needs room: several times what it frees. */
+#define SPARE_DISK_BYTES (16.0 * PG_MIB)
+#define LOG_BYTES_FOR_A_BYTE 8
 
 /* What commit_and_forget reads, and the statement that deletes the same rows. */
 #define REMOVE(condition, ...)                                                                     \
     (pg_statements_add(&db, "SELECT id, store, bytes FROM entries WHERE " condition, __VA_ARGS__), \
      pg_statements_add(&db, "DELETE FROM entries WHERE " condition, __VA_ARGS__))
+
+/* The same for any number of rows, committed in steps that the disk has room for. Adds to `*count`.
+ */
+#define REMOVE_ALL(count, condition, kinds, ...)                                                 \
+    for (removal step = first_step(); step.rows; step = finish_step(step, count))                \
+    REMOVE("id IN (SELECT id FROM entries WHERE " condition " LIMIT ?)", kinds "n", __VA_ARGS__, \
+           step.rows)
+
+typedef struct {
+    double rows; /* -1 for all, and 0 when it is over */
+    double bytes;
+} removal;
 
 static char directory[PATH_MAX]; /* empty for memory */
 static double max_bytes;
@@ -92,6 +108,37 @@ static double commit_and_forget(void)
     return (double)count;
 }
 
+static pg_disk_room disk_room(void)
+{
+    return *directory ? pg_disk_room_at(directory) : (pg_disk_room){INFINITY, INFINITY};
+}
+
+static removal first_step(void)
+{
+    double bytes = disk_room().free / LOG_BYTES_FOR_A_BYTE;
+
+    return (removal){bytes >= total_bytes ? -1 : 1, bytes};
+}
+
+/* Returns the next, which is sized by the rows of this one. */
+static removal finish_step(removal step, double *count)
+{
+    double before = total_bytes, removed = commit_and_forget();
+
+    *count += removed;
+    if (step.rows < 0 || removed < step.rows || db.failure.kind)
+        return (removal){0};
+    step.rows = fmax(1, floor(step.rows * fmin(2, step.bytes / (before - total_bytes))));
+    return step;
+}
+
+static bool leaves_room_to_delete(double bytes)
+{
+    pg_disk_room room = disk_room();
+
+    return room.free - bytes >= fmin(SPARE_DISK_BYTES, room.size / 2);
+}
+
 static void save_uses(void)
 {
     if (!unsaved_count || db.failure.kind)
@@ -117,8 +164,8 @@ static void sweep(double now)
     if (db.failure.kind)
         return;
     sweep_at = pg_clock_monotonic() + SWEEP_SECONDS;
-    REMOVE("expires <= ?", "n", now);
-    commit_and_forget();
+    double count = 0;
+    REMOVE_ALL(&count, "expires <= ?", "n", now);
     excuse_failure();
 }
 
@@ -175,6 +222,8 @@ static void set(const pg_entries_call *call)
 
     if (bytes > max_bytes)
         pg_sql_fail(&db.failure, "error", "the entry is larger than --semantic-cache-size");
+    else if (!leaves_room_to_delete(bytes))
+        pg_sql_fail(&db.failure, "full", "the disk is full");
     else if (!pg_usage_add(call->name, 0, 0))
         pg_sql_fail(&db.failure, "error", "%d stores have entries already", PG_MAX_STORES);
     if (db.failure.kind)
@@ -244,11 +293,14 @@ static void purge(const pg_entries_call *call, pg_buf *results)
         lines[i] = tag.ptr ? (pg_str){tag.ptr - 1, tag.len + 2} : PG_STR("\n");
     }
     sweep(call->now);
-    REMOVE("store = ? AND instr(tags, ?) AND instr(tags, ?) AND instr(tags, ?) AND instr(tags, ?)"
-           " AND instr(tags, ?) AND instr(tags, ?) AND instr(tags, ?) AND instr(tags, ?)",
-           "sssssssss", call->name, lines[0], lines[1], lines[2], lines[3], lines[4], lines[5],
-           lines[6], lines[7]);
-    pack_number(results, commit_and_forget());
+    double count = 0;
+    REMOVE_ALL(
+        &count,
+        "store = ? AND instr(tags, ?) AND instr(tags, ?) AND instr(tags, ?) AND instr(tags, ?)"
+        " AND instr(tags, ?) AND instr(tags, ?) AND instr(tags, ?) AND instr(tags, ?)",
+        "sssssssss", call->name, lines[0], lines[1], lines[2], lines[3], lines[4], lines[5],
+        lines[6], lines[7]);
+    pack_number(results, count);
 }
 
 static double check_vector(int64_t id, void *context)
@@ -362,9 +414,8 @@ static void open_file(double now)
     take_stock();
     sweep(now);
     if (!db.failure.kind) { /* the bound may be lower than it was */
-        double cutoff = find_cutoff(total_bytes - max_bytes, 0);
-        REMOVE("used <= ?", "n", cutoff);
-        commit_and_forget();
+        double cutoff = find_cutoff(total_bytes - max_bytes, 0), count = 0;
+        REMOVE_ALL(&count, "used <= ?", "n", cutoff);
         excuse_failure();
     }
     if (db.failure.kind) {
