@@ -9,6 +9,7 @@ local metrics = require("perigee.metrics.precise")
 local options = require("perigee.options.precise")
 local system = require("perigee.core.system")
 local task = require("perigee.core.task")
+local zmq = require("perigee.core.zmq")
 
 local M = {}
 
@@ -147,6 +148,11 @@ function M.start(settings)
     return
   end
   exact.configure(settings.precise_index_size)
+  -- ZeroMQ starts its threads with the first socket, and aborts if it then runs out of descriptors.
+  local first = zmq.socket("dealer", 1, 1)
+  if first then
+    first:close()
+  end
   discovery.watch(function(entries)
     M.follow(entries, settings)
   end)

@@ -83,20 +83,25 @@ describe("without descriptors", function()
     batches.results(router, batch)
   end)
 
-  it("the first backend with KV events is subscribed to afterwards", function()
-    local engine, publisher = e2e.mock(), Publisher.new()
-    local router = exhaustion.router({ args = { "--service-discovery=none", "--precise" } })
-    local _, admin = keep_connections(router)
-    local shortage = exhaustion.take_all_descriptors(router)
-    local backend = precise.backend(engine, publisher)
-    backend.model = "m"
-    assert.is_true(admin:post("/admin/backends", backend).status < 300)
-    router:wait_for_log("cannot connect to tcp://")
-    exhaustion.assert_calm(router)
-    shortage:close()
-    publisher:wait_for_subscriptions(1)
-    precise.wait_for(router, engine, { state = "no_events" })
-  end)
+  -- ZeroMQ ends the process if it runs out while it starts its threads.
+  for _, spare in ipairs({ 0, 3, 5, 6 }) do
+    it(
+      ("but %d, the first backend with KV events is subscribed to afterwards"):format(spare),
+      function()
+        local engine, publisher = e2e.mock(), Publisher.new()
+        local router = exhaustion.router({ args = { "--service-discovery=none", "--precise" } })
+        local _, admin = keep_connections(router)
+        local shortage = exhaustion.take_all_descriptors(router, spare)
+        local backend = precise.backend(engine, publisher)
+        backend.model = "m"
+        assert.is_true(admin:post("/admin/backends", backend).status < 300)
+        exhaustion.assert_calm(router)
+        shortage:close()
+        publisher:wait_for_subscriptions(1)
+        precise.wait_for(router, engine, { state = "no_events" })
+      end
+    )
+  end
 
   it("Redis is lost, and found again afterwards", function()
     local server, engine = redis.new():start(), e2e.mock()

@@ -4,6 +4,7 @@ local e2e = require("support")
 local ffi = require("ffi")
 local scope = require("support.scope")
 local traffic = require("support.traffic")
+local uv = require("luv")
 
 ffi.cdef("int prlimit(int pid, int resource, const unsigned long new[2], unsigned long old[2]);")
 
@@ -56,14 +57,23 @@ function M.assert_calm(process)
   end)
 end
 
+-- The limit under which the process has this many free numbers.
+local function limit_that_leaves(process, spare)
+  local fd = 2
+  while spare > 0 do
+    fd = fd + 1
+    spare = spare - (uv.fs_lstat(("/proc/%d/fd/%d"):format(process.pid, fd)) and 0 or 1)
+  end
+  return fd + 1
+end
+
 -- From now until the result is closed, the process can open nothing, as when the machine's own
--- table of files is full.
-function M.take_all_descriptors(process)
+-- table of files is full. Or else it can open a `spare` few.
+function M.take_all_descriptors(process, spare)
   local old = ffi.new("unsigned long[2]")
   assert(ffi.C.prlimit(process.pid, RLIMIT_NOFILE, nil, old) == 0)
-  assert(
-    ffi.C.prlimit(process.pid, RLIMIT_NOFILE, ffi.new("unsigned long[2]", 3, old[1]), nil) == 0
-  )
+  local new = ffi.new("unsigned long[2]", limit_that_leaves(process, spare or 0), old[1])
+  assert(ffi.C.prlimit(process.pid, RLIMIT_NOFILE, new, nil) == 0)
   return scope.own({
     close = function()
       ffi.C.prlimit(process.pid, RLIMIT_NOFILE, old, nil)

@@ -13,6 +13,7 @@ ffi.cdef([[
   int SSL_do_handshake(void *session);
   int SSL_get_shutdown(void *session);
   void *SSL_CTX_new(void *method);
+  long SSL_CTX_ctrl(void *context, int command, long number, const void *text);
   void SSL_CTX_free(void *context);
   int SSL_CTX_use_certificate_chain_file(void *context, const char *file);
   int SSL_CTX_use_PrivateKey_file(void *context, const char *file, int format);
@@ -31,6 +32,7 @@ ffi.cdef([[
 local ssl = ffi.load("ssl")
 
 local PEM, ROOM, RECEIVED_SHUTDOWN = 1, 65536, 2
+local SET_GROUPS_LIST = 92
 local scratch = ffi.new("char[?]", ROOM)
 
 local M = {}
@@ -125,9 +127,10 @@ function Front:close()
   end
 end
 
--- The first bytes that a client sends.
+-- The first bytes that a client sends. It offers only a key exchange that is quick to answer.
 function M.hello()
   local context = ffi.gc(ssl.SSL_CTX_new(ssl.TLS_client_method()), ssl.SSL_CTX_free)
+  assert(ssl.SSL_CTX_ctrl(context, SET_GROUPS_LIST, 0, "X25519:P-256") == 1)
   local session = ffi.gc(ssl.SSL_new(context), ssl.SSL_free)
   local output = ssl.BIO_new(ssl.BIO_s_mem())
   ssl.SSL_set_bio(session, ssl.BIO_new(ssl.BIO_s_mem()), output)
