@@ -42,6 +42,9 @@ for _, case in ipairs({
       local rss, descriptors = router:rss(), router:descriptors()
 
       local crowd = exhaustion.crowd(router, COUNT, case.bytes)
+      for _, client in ipairs(case.bytes == HELLO and crowd or {}) do
+        client:read_some() -- all these signatures together can take long
+      end
       samples.await(watcher, "perigee_client_connections", nil, COUNT + 2)
       exhaustion.assert_calm(router)
       local each = (router:rss() - rss) / COUNT / traffic.KIB
