@@ -36,7 +36,7 @@ static void give(void *memory, size_t size)
 {
     size_t class = class_of(size);
 
-    if (class < CLASSES && spares[class].count < MAX_KEPT)
+    if (MAX_KEPT > 0 && class < CLASSES && spares[class].count < MAX_KEPT)
         spares[class].blocks[spares[class].count++] = memory;
     else
         free(memory);
