@@ -2,6 +2,7 @@
 -- sample requests and fleets.
 local backend_options = require("perigee.options.backends")
 local backends = require("perigee.testing.backends")
+local bundle = require("perigee.scripts.bundle")
 local chain = require("perigee.scripts.chain")
 local figures = require("perigee.scraping.figures")
 local discover = require("perigee.scripts.discover")
@@ -22,11 +23,6 @@ no script failed, and otherwise with 1.
 
 Give it the router's --set, --routing-logic and other options. With --config or --static-backends,
 the fake backends have the models and labels of yours.]]
-
-local OPTIONAL_PLUGINS = {
-  { name = "recompute", when = "with --no-recompute" },
-  { name = "semantic_cache", when = "without --feature-gates SemanticCache=true" },
-}
 
 local PARTS = {
   { type = "text", text = "What is in this picture?" },
@@ -214,9 +210,9 @@ local function check(directory, settings)
       checked, all_ok = checked + 1, all_ok and not fault
     end
   end
-  for _, plugin in ipairs(OPTIONAL_PLUGINS) do
-    if rig.version:has_part_of(plugin.name) and not rig.version.scripts[plugin.name] then
-      io.stdout:write(("skip  lib/%s/ is not used %s\n"):format(plugin.name, plugin.when))
+  for _, name in ipairs(tables.sorted_keys(bundle.OPTIONAL)) do
+    if rig.version:has_part_of(name) and not rig.version.scripts[name] then
+      io.stdout:write(("skip  lib/%s/ is not used %s\n"):format(name, bundle.OPTIONAL[name].when))
       checked = checked + 1
     end
   end

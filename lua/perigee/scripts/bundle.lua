@@ -15,12 +15,28 @@ local FLAGS = {
   },
 }
 
+-- The plugins that flags switch off, and how.
+---@type table<string, { when: string, is_off: fun(settings: perigee.Settings): boolean }>
+M.OPTIONAL = {
+  recompute = {
+    when = "with --no-recompute",
+    is_off = function(settings)
+      return settings.no_recompute
+    end,
+  },
+  semantic_cache = {
+    when = "without --feature-gates SemanticCache=true",
+    is_off = function(settings)
+      return not settings.feature_gates.SemanticCache
+    end,
+  },
+}
+
 ---@param name string
 ---@param settings perigee.Settings
 ---@return boolean
 function M.is_off(name, settings)
-  return name == "recompute" and settings.no_recompute
-    or name == "semantic_cache" and not settings.feature_gates.SemanticCache
+  return M.OPTIONAL[name] ~= nil and M.OPTIONAL[name].is_off(settings)
 end
 
 -- The cache calls the user's hooks. A part of `recompute` is promised all the time that it needs.
