@@ -234,16 +234,10 @@ static int l_run(lua_State *L)
     return pg_errand_await(task, slots[slot].lane, &self->errand, &kind);
 }
 
-static int l_backlog(lua_State *L)
-{
-    lua_pushnumber(L, (double)pg_lane_backlog(slots[check_slot(L)].lane));
-    return 1;
-}
-
 int pg_open_sqlite(lua_State *L)
 {
     static const luaL_Reg functions[] = {
-        {"new", l_new}, {"reopen", l_reopen}, {"run", l_run}, {"backlog", l_backlog}, {NULL, NULL}};
+        {"new", l_new}, {"reopen", l_reopen}, {"run", l_run}, {NULL, NULL}};
 
     return pg_lua_module(L, functions);
 }

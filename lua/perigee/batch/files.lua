@@ -22,7 +22,7 @@ local IS_HELD = "EXISTS (SELECT 1 FROM file_holds WHERE file_id = files.id)"
 
 -- Ids sort by age, so that one still works as a cursor when its file is gone.
 ---@return string
-function M.new_id()
+local function new_id()
   return ("file-%014x%s"):format(math.floor(system.wall_time() * 1e6), trace.random_id())
 end
 
@@ -204,7 +204,7 @@ end
 ---@return perigee.FileDraft
 function M.draft(disk_file, bytes)
   disk_file = disk_file or disk.draft(storage.contents)
-  return setmetatable({ id = M.new_id(), bytes = bytes or 0, disk_file = disk_file }, Draft)
+  return setmetatable({ id = new_id(), bytes = bytes or 0, disk_file = disk_file }, Draft)
 end
 
 return M

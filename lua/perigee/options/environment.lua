@@ -10,7 +10,7 @@ local PREFIX = "PERIGEE_"
 
 ---@param option perigee.Option
 ---@return string
-function M.variable_of(option)
+local function variable_of(option)
   return PREFIX .. values.key_of(option):upper()
 end
 
@@ -56,7 +56,7 @@ function M.read(options, env, warnings)
 
   for _, option in ipairs(options) do
     local cause = option.also_variable and read_variable(option, option.also_variable)
-      or read_variable(option, M.variable_of(option))
+      or read_variable(option, variable_of(option))
     if cause then
       return nil, cause
     end

@@ -29,7 +29,7 @@ local ONLY_WITH = {
 ---@param settings perigee.Settings
 ---@return string? role nil if they are at fault
 ---@return string? cause
-function M.role_of(labels, settings)
+local function role_of(labels, settings)
   local named = labels[settings.role_label]
   if named and not tables.index_of(M.ROLES, named) then
     local cause = "label %s must be one of %s, not %s"
@@ -94,7 +94,7 @@ end
 ---@param settings perigee.Settings
 ---@return string? cause
 function M.complete(entry, settings)
-  local role, cause = M.role_of(entry.labels, settings)
+  local role, cause = role_of(entry.labels, settings)
   entry.role = entry.role == "both" and role or entry.role
   entry.key = entry.key or settings.protocol_key
   return cause
@@ -108,7 +108,7 @@ local function check_models_labels(entry, settings)
   local labels = tables.copy(entry.labels)
   for _, traits in pairs(entry.role == "both" and entry.by_model or {}) do
     labels.model = traits.label
-    if M.role_of(labels, settings) ~= M.role_of(entry.labels, settings) then
+    if role_of(labels, settings) ~= role_of(entry.labels, settings) then
       return "its models' labels give it two roles"
     end
   end

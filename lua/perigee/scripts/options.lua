@@ -27,7 +27,7 @@ local PARSERS = { boolean = scalars.switch, integer = scalars.integer, number = 
 
 ---@param spec perigee.OptionSpec
 ---@return string
-function M.type_of(spec)
+local function type_of(spec)
   local example = spec.default
   if example == nil then
     example = spec.min or spec.max or spec.choices and spec.choices[1] or ""
@@ -39,7 +39,7 @@ end
 ---@param value any
 ---@return string? problem
 local function check_value(spec, value)
-  local kind = M.type_of(spec)
+  local kind = type_of(spec)
   if
     type(value) ~= (kind == "integer" and "number" or kind)
     or (kind == "integer" and value % 1 ~= 0)
@@ -72,7 +72,7 @@ local function check_spec(spec)
       return ("has a %s that is not a %s"):format(field, FIELDS[field])
     end
   end
-  local kind = M.type_of(spec)
+  local kind = type_of(spec)
   if not tables.index_of(TYPES, kind) then
     return ("has the unknown type %q%s"):format(kind, suggest.hint(kind, TYPES))
   elseif (spec.min or spec.max) and kind ~= "number" and kind ~= "integer" then
@@ -87,7 +87,7 @@ end
 ---@return any value
 ---@return string? problem
 local function read_value(spec, given)
-  local kind, value = M.type_of(spec), given
+  local kind, value = type_of(spec), given
   if type(given) == "string" and PARSERS[kind] then
     local cause
     value, cause = PARSERS[kind].parse(text.trim(given), { name = "", type = kind }, {})

@@ -33,8 +33,4 @@ function M.reopen(handle, path, schema) end
 ---@return perigee.core.SqlFailure?
 function M.run(handle, statements) end
 
----@param handle integer
----@return integer calls that have not ended
-function M.backlog(handle) end
-
 return M
