@@ -1,4 +1,5 @@
 -- Whether a request that has had no output may try another backend, and the pause before it does.
+local backoff = require("perigee.util.backoff")
 local counts = require("perigee.metrics.recovery")
 local fleet = require("perigee.fleet")
 local health = require("perigee.fleet.health")
@@ -29,7 +30,7 @@ local RETRIED = tables.set_of({
 ---@param s perigee.State
 ---@param earlier integer how many pauses it has had in a row
 function M.back_off(s, earlier)
-  local longest = math.min(s.version.settings.retry_backoff * 2 ^ earlier, MAX_BACKOFF)
+  local longest = backoff.doubled(s.version.settings.retry_backoff, MAX_BACKOFF, earlier)
   if longest > 0 then
     s.version.services.sleep(longest * math.random())
   end
