@@ -166,6 +166,5 @@ int pg_open_prompt(lua_State *L)
     pg_lua_module(L, functions);
     PG_LUA_SET_DIRECT(L, read_running);
     PG_LUA_SET_DIRECT(L, match);
-    pg_lua_set_number(L, "block_bytes", PG_PROMPT_BLOCK);
     return 1;
 }

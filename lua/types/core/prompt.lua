@@ -1,6 +1,5 @@
 ---@meta perigee.core.prompt
 ---@class perigee.core.prompt
----@field block_bytes integer of a prompt's canonical form, for each hash
 local M = {}
 
 -- A prompt that belongs to no job, for the stand-in hosts.
