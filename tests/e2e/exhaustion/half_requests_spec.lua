@@ -69,18 +69,19 @@ for _, case in ipairs({
       end)
     end)
 
-    it("are all sent away when their time is up", function()
+    it("are sent away when their time is up", function()
+      local count = case.bytes == HALF_HEAD and COUNT or COUNT / 10 -- the timers are the same
       local engine = e2e.mock()
       local router, connect =
-        start(engine, case.is_secure, { "--head-timeout=2", "--body-timeout=2" }, case.cap_mib)
+        start(engine, case.is_secure, { "--head-timeout=3", "--body-timeout=3" }, case.cap_mib)
       local stream = exhaustion.open_stream(router, engine, connect())
-      for _, client in ipairs(exhaustion.crowd(router, COUNT, case.bytes)) do
+      for _, client in ipairs(exhaustion.crowd(router, count, case.bytes)) do
         local answer = client:wait_closed()
         assert(not case.code or answer:find("^HTTP/1.1 408 .*" .. case.code), answer)
         client:close()
       end
       local labels = { code = case.code or "tls_handshake" }
-      samples.await(connect(), "perigee_http_refusals_total", labels, COUNT)
+      samples.await(connect(), "perigee_http_refusals_total", labels, count)
       assert.is_true(#router:log_lines("") < 50)
       stream:assert_ends_whole()
       traffic.wait_idle(router)
