@@ -16,6 +16,20 @@ local function misbehaving(code)
   return routing(('if req:get("behave") then return backends[2] end %s'):format(code))
 end
 
+-- Tries `code` with ever more room, so that it overflows the stack at each of its steps in turn.
+local function with_stack_spent(code)
+  return ([[
+    local function try() %s end
+    local deepest = 0
+    local function dive(depth, goal)
+      deepest = math.max(deepest, depth)
+      if depth == goal then try() else dive(depth + 1, goal) end
+    end
+    pcall(dive, 1)
+    for goal = deepest + 5, deepest - 40, -1 do pcall(dive, 1, goal) end
+    try() error("survived")]]):format(code)
+end
+
 local function check_served(code, problem, args)
   local router = scripted.start({
     ["policy.lua"] = misbehaving(code),
@@ -86,6 +100,26 @@ describe("a request is still served when `route`", function()
       check_served(code, "stack overflow", { "--script-timeout-ms", 5000 })
     end)
   end
+
+  for _, call in ipairs({
+    "req:cached_tokens(backends[1])",
+    "req:prompt_tokens()",
+    'req:note("k", 1, backends[1])',
+    "return backends[1].engine",
+    "perigee.vectors.new({ 1, 2 })",
+  }) do
+    it("does `" .. call .. "` with the stack nearly spent", function()
+      check_served(with_stack_spent(call), "survived", PATIENT)
+    end)
+  end
+
+  it("edits with the stack nearly spent and fails, without those edits", function()
+    local code = routing(with_stack_spent('req:set("seed", 1)'))
+    local router, a = scripted.start({ ["policy.lua"] = code }, { mocks = 1, args = PATIENT })
+    assert.equal(200, router:chat().status)
+    contains(router:wait_for_log("policy.lua: route failed: "), "survived")
+    assert.is_nil(a.calls[1].json.seed)
+  end)
 
   for code, problem in pairs({
     ["return"] = "returned nil; expected one of `backends`",

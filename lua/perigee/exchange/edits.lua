@@ -22,12 +22,12 @@ local CREDENTIAL_HEADERS = { "authorization", "x-api-key", "api-key" }
 function M.prepare(s)
   local marks = s.marks
   if s.scope > (marks and marks[1] and marks[#marks].scope or 0) then
+    s.host.request.mark(s) -- first: if it raises, there must be no mark here either
     marks = marks or {}
     s.marks = marks
     marks[#marks + 1] =
       { path = s.path, query = s.query, model = s.model, stream = s.stream, scope = s.scope }
     marks[#marks].stand_in, marks[#marks].put_model = s.stand_in, s.put_model
-    s.host.request.mark(s)
   end
 end
 
@@ -45,8 +45,9 @@ function M.close(s, outer)
   s.scope = outer
   local marks = s.marks
   while marks and marks[1] and marks[#marks].scope > outer do
-    local mark = table.remove(marks)
-    s.host.request.undo(s)
+    s.host.request.undo(s) -- first, as in `prepare`
+    local mark = marks[#marks]
+    marks[#marks] = nil
     s.path, s.query, s.model, s.stream = mark.path, mark.query, mark.model, mark.stream
     if mark.put_model then
       s.stand_in, s.put_model = mark.stand_in, mark.put_model

@@ -57,8 +57,9 @@ end
 ---@param slot integer one that must fit
 local function match(s, slot)
   if slot >= slots or fleet.current.slots > slots then
-    slots = math.max(slot + 1, fleet.current.slots)
-    matched = ffi.new("uint32_t[?]", slots)
+    -- C trusts `slots`, and any call can raise when a script has spent the stack.
+    local needed = math.max(slot + 1, fleet.current.slots)
+    matched, slots, matched_for = ffi.new("uint32_t[?]", needed), needed, nil
   end
   M.tokens(s)
   block_tokens = s.host.prompt.match(s, matched, slots)

@@ -52,8 +52,8 @@ end
 
 ---@param copy perigee.ShadowState
 local function undo(copy)
-  copy.real_marks = copy.real_marks - 1
   copy.original.host.request.undo(copy.original)
+  copy.real_marks = copy.real_marks - 1
 end
 
 -- The first mark is the host's own, and outlasts the copy's scopes.
