@@ -9,6 +9,7 @@
 #include "http/response.h"
 #include "http/tally.h"
 #include "net/certificate.h"
+#include "net/complaint.h"
 #include "net/hello.h"
 #include "net/listener.h"
 #include "util/log.h"
@@ -23,7 +24,6 @@
 #define NEWCOMER_MS 1000
 /* For each wait on a guest, whose descriptor others need to get their answer. */
 #define GUEST_MS 2000
-#define COMPLAINT_INTERVAL_MS 10000
 
 typedef struct {
     pg_sock *sock;
@@ -340,15 +340,12 @@ static void take_input(client *self, pg_str data)
 /* Anyone can cause these, so only some reach the usual log. */
 static void complain_of_handshake(const client *self, const char *cause)
 {
-    static _Thread_local uint64_t quiet_until;
-    bool is_quiet = pg_loop_now() < quiet_until;
+    static _Thread_local pg_complaint complaint;
+    pg_log_level level = pg_complaint_take_turn(&complaint) ? PG_LOG_INFO : PG_LOG_DEBUG;
     char host[INET6_ADDRSTRLEN] = "";
 
-    if (!is_quiet)
-        quiet_until = pg_loop_now() + COMPLAINT_INTERVAL_MS;
     uv_ip_name(&self->peer.any, host, sizeof host);
-    pg_log(is_quiet ? PG_LOG_DEBUG : PG_LOG_INFO, "no handshake with the client %s: %s", host,
-           cause);
+    pg_log(level, "no handshake with the client %s: %s", host, cause);
 }
 
 static bool has_begun_handshake(const client *self)

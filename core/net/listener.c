@@ -4,6 +4,7 @@
 #include <netinet/tcp.h>
 #include <unistd.h>
 
+#include "net/complaint.h"
 #include "net/descriptors.h"
 #include "util/log.h"
 
@@ -12,7 +13,6 @@
 #define EXHAUSTED_PAUSE_MS 100
 /* Guests leave quickly, and those behind them are waiting for their refusal. */
 #define CROWDED_PAUSE_MS 10
-#define COMPLAINT_INTERVAL_MS 10000
 
 static socklen_t size_of(const pg_address *address)
 {
@@ -97,7 +97,7 @@ typedef struct {
     uv_poll_t poll;
     pg_resource resource;
     pg_timer pause;
-    uint64_t quiet_until;
+    pg_complaint complaint;
     int fd;
     pg_accept_fn accept;
     int tag;
@@ -114,10 +114,8 @@ static void on_pause_over(pg_timer *timer)
 
 static void complain(listener *self, const char *cause)
 {
-    if (pg_loop_now() < self->quiet_until)
-        return;
-    self->quiet_until = pg_loop_now() + COMPLAINT_INTERVAL_MS;
-    pg_log(PG_LOG_ERROR, "cannot accept connections: %s", cause);
+    if (pg_complaint_take_turn(&self->complaint))
+        pg_log(PG_LOG_ERROR, "cannot accept connections: %s", cause);
 }
 
 /* The connection stays pending, so polling on would spin. */
