@@ -5,25 +5,14 @@
 #include "http/limits.h"
 #include "http/sse.h"
 #include "ledger/compose.h"
-#include "ledger/patch.h"
+#include "ledger/passage.h"
+#include "ledger/prose.h"
 #include "json/value.h"
 
 /* Far more than a character takes. Past it the engine's parser is reading a tool call. */
 #define MAX_WITHHELD (16 * PG_KIB)
 
 static atomic_size_t total_size;
-
-/* One event on its way through. */
-typedef struct {
-    pg_ledger *ledger;
-    const pg_event *event;
-    pg_buf *out;
-    pg_patch patch;
-    pg_buf texts[2]; /* what the patch puts in place of the reasoning and the content */
-    pg_buf stop;     /* the stop string that it completes, as JSON */
-    pg_str stop_text;
-    bool brings_prompt;
-} passage;
 
 pg_ledger *pg_ledger_new(void)
 {
@@ -54,22 +43,6 @@ size_t pg_ledger_total_size(void)
     return total_size;
 }
 
-static bool is_keeping(const pg_ledger *ledger)
-{
-    return ledger->keeps && !ledger->overflowed && ledger->choices == 1;
-}
-
-/* Keeps only as much as a stop string could reach back. */
-static void forget_front(pg_prose *prose)
-{
-    pg_buf *text = &prose->text;
-
-    if (text->len > PG_MAX_STOP_SIZE)
-        pg_buf_splice(text, 0, text->len - PG_MAX_STOP_SIZE, PG_STR(""));
-    if (text->cap > 4 * PG_KIB)
-        pg_buf_resize(text, PG_KIB);
-}
-
 static void overflow(pg_ledger *ledger)
 {
     ledger->overflowed = true;
@@ -86,7 +59,7 @@ static void charge(pg_ledger *ledger)
     size_t used = 0, size = 0;
     bool fits = true;
 
-    for (size_t i = 0; i < PG_COUNT(parts) && is_keeping(ledger); i++) {
+    for (size_t i = 0; i < PG_COUNT(parts) && pg_ledger_is_keeping(ledger); i++) {
         used += parts[i]->len;
         size += parts[i]->cap;
         fits &= !parts[i]->failed;
@@ -99,9 +72,9 @@ static void charge(pg_ledger *ledger)
     }
     if (!fits || used > pg_limits.max_ledger_size)
         overflow(ledger);
-    if (!is_keeping(ledger)) {
-        forget_front(&ledger->content);
-        forget_front(&ledger->reasoning);
+    if (!pg_ledger_is_keeping(ledger)) {
+        pg_prose_forget_front(&ledger->content);
+        pg_prose_forget_front(&ledger->reasoning);
     }
 }
 
@@ -163,7 +136,7 @@ static void change_source(pg_ledger *ledger, int source)
     ledger->source = source;
 }
 
-static void record_tokens(passage *self)
+static void record_tokens(pg_passage *self)
 {
     pg_ledger *ledger = self->ledger;
     const pg_event *event = self->event;
@@ -171,10 +144,10 @@ static void record_tokens(passage *self)
 
     /* A later leg's prompt has the output in it. */
     self->brings_prompt = event->prompt_ids.ptr && !prompt_ids && !ledger->sent.output_events;
-    if (is_keeping(ledger) && self->brings_prompt) {
+    if (pg_ledger_is_keeping(ledger) && self->brings_prompt) {
         ledger->sent.lacks_ids |= ledger->ids.count || !pg_ids_add(&ledger->ids, event->prompt_ids);
     }
-    if (is_keeping(ledger) && event->id_count && event->ids.ptr)
+    if (pg_ledger_is_keeping(ledger) && event->id_count && event->ids.ptr)
         ledger->sent.lacks_ids |= !pg_ids_add(&ledger->ids, event->ids);
     pg_answer_add(&ledger->sent, event);
     if (!self->brings_prompt)
@@ -189,7 +162,7 @@ static void record_tokens(passage *self)
     ledger->unsettled = ledger->given_up = 0;
     ledger->last_ids = event->id_count;
     ledger->last_lacks_ids = !event->ids.ptr;
-    if (event->logprobs.ptr && !ledger->is_chat && is_keeping(ledger)) {
+    if (event->logprobs.ptr && !ledger->is_chat && pg_ledger_is_keeping(ledger)) {
         ledger->logprobs.len = 0;
         pg_buf_add(&ledger->logprobs, event->logprobs);
     }
@@ -204,128 +177,14 @@ static void release_withheld(pg_ledger *ledger, pg_buf *out)
     ledger->events++;
 }
 
-static void release_held(pg_ledger *ledger, pg_prose *prose, pg_buf *out)
-{
-    if (prose->held)
-        pg_compose_text(ledger, prose,
-                        pg_str_after(pg_buf_str(&prose->text), prose->text.len - prose->held), out);
-    prose->held = 0;
-}
-
 static void release_all(pg_ledger *ledger, pg_buf *out)
 {
     release_withheld(ledger, out);
-    release_held(ledger, &ledger->reasoning, out);
-    release_held(ledger, &ledger->content, out);
+    pg_prose_release(ledger, &ledger->reasoning, out);
+    pg_prose_release(ledger, &ledger->content, out);
 }
 
-/* Of an event that crosses min_tokens, only the engine knows which text lies past that. */
-static bool may_stop(const pg_ledger *ledger, const pg_event *event)
-{
-    uint32_t made = ledger->sent.output_ids;
-
-    return ledger->sent.lacks_ids || made - event->id_count >= ledger->min_tokens ||
-           (event->finished && made > ledger->min_tokens);
-}
-
-/* An engine cuts its text at the first stop string that it sees. That may overlap an earlier one,
- * which began before the seam, so the part that was cut is put back for a search. */
-static void find_stop_in_cut(passage *self, pg_prose *prose)
-{
-    pg_ledger *ledger = self->ledger;
-    pg_str named = self->event->stop_reason;
-    size_t known = prose->text.len;
-    bool is_at_end = prose == &ledger->content || self->event->content.len <= 2;
-
-    if (!self->event->finished || !is_at_end || !ledger->is_resumed || !ledger->engine_stops ||
-        ledger->keeps_stop || pg_json_type_of(named) != PG_JSON_STRING)
-        return;
-    pg_json_unescape(&prose->text, (pg_str){named.ptr + 1, named.len - 2});
-    pg_str text = pg_buf_str(&prose->text);
-    pg_str found = pg_stops_find(&ledger->stops, text, text.len - known);
-    if (found.ptr && found.ptr < text.ptr + known)
-        self->stop_text = found;
-    else
-        prose->text.len = known;
-}
-
-/* No text came with the end of this prose. */
-static void end_prose(passage *self, pg_prose *prose)
-{
-    size_t from = prose->text.len - prose->held;
-
-    if (prose->held && !self->stop_text.ptr) {
-        find_stop_in_cut(self, prose);
-        if (self->stop_text.ptr) {
-            prose->text.len = PG_MAX((size_t)(self->stop_text.ptr - prose->text.ptr), from);
-            prose->held = prose->text.len - from;
-        }
-    }
-    release_held(self->ledger, prose, self->out);
-}
-
-/* Adds the JSON string `value` to the prose. Returns what the client is to get in its place, kept
- * in `scratch`; or absent if that is the same. With `is_last`, no stop string can end later. */
-static pg_str advance(passage *self, pg_prose *prose, pg_str value, bool is_last, pg_buf *scratch)
-{
-    pg_ledger *ledger = self->ledger;
-    size_t known = prose->text.len, from = known - prose->held;
-
-    if (!value.ptr) {
-        if (is_last)
-            end_prose(self, prose);
-        return PG_STR_NONE;
-    }
-    if (self->stop_text.ptr)
-        return PG_STR("\"\"");
-    if (is_keeping(ledger) || ledger->stops.packed.len)
-        pg_json_unescape(&prose->text, (pg_str){value.ptr + 1, value.len - 2});
-    if (!ledger->stops.packed.len ||
-        (ledger->engine_stops && !ledger->is_resumed && !self->event->breaks))
-        return PG_STR_NONE;
-
-    if (may_stop(ledger, self->event))
-        self->stop_text =
-            pg_stops_find(&ledger->stops, pg_buf_str(&prose->text), prose->text.len - known);
-    if (!self->stop_text.ptr && from < known)
-        find_stop_in_cut(self, prose);
-    pg_str text = pg_buf_str(&prose->text);
-    size_t to = text.len;
-    self->out->failed |= prose->text.failed;
-    if (self->stop_text.ptr)
-        to = (size_t)(self->stop_text.ptr - text.ptr) +
-             (ledger->keeps_stop ? self->stop_text.len : 0);
-    else if (!is_last && !ledger->keeps_stop)
-        to -= pg_stops_begun(&ledger->stops, text);
-    to = PG_MAX(to, from);
-    prose->held = self->stop_text.ptr ? 0 : text.len - to;
-    if (from == known && to == text.len)
-        return PG_STR_NONE;
-    pg_json_add_string(scratch, (pg_str){text.ptr + from, to - from});
-    self->out->failed |= scratch->failed;
-    return pg_buf_str(scratch);
-}
-
-static void record_prose(passage *self)
-{
-    pg_ledger *ledger = self->ledger;
-    const pg_event *event = self->event;
-    bool is_last = event->finished || event->has_tool_calls;
-    pg_str reasoning = event->reasoning[event->reasoning[0].ptr ? 0 : 1];
-
-    pg_str changed = advance(self, &ledger->reasoning, reasoning, is_last || event->content.len > 2,
-                             &self->texts[0]);
-    for (int i = 0; i < 2; i++) {
-        ledger->names_reasoning[i] |= event->reasoning[i].len > 2;
-        if (changed.ptr)
-            pg_patch_replace(&self->patch, event->reasoning[i], changed);
-    }
-    changed = advance(self, &ledger->content, event->content, is_last, &self->texts[1]);
-    if (changed.ptr)
-        pg_patch_replace(&self->patch, event->content, changed);
-}
-
-static void mend_finish(passage *self)
+static void mend_finish(pg_passage *self)
 {
     const pg_event *event = self->event;
 
@@ -341,7 +200,7 @@ static void mend_finish(passage *self)
 }
 
 /* Returns the extras that stay. */
-static unsigned remove_extras(passage *self)
+static unsigned remove_extras(pg_passage *self)
 {
     const pg_event *event = self->event;
     unsigned hidden = self->ledger->hidden | (event->breaks ? PG_EXTRA_USAGE : 0), shown = 0;
@@ -375,11 +234,11 @@ static bool must_wait_for_text(const pg_ledger *ledger, const pg_event *event)
 {
     if (!ledger->sees_tokens || event->output_bytes || event->has_role || event->error.ptr)
         return false;
-    return (ledger->unsettled || event->logprobs.ptr) && is_keeping(ledger) &&
+    return (ledger->unsettled || event->logprobs.ptr) && pg_ledger_is_keeping(ledger) &&
            !ledger->sent.choices_finished;
 }
 
-static void send_on(passage *self, pg_str text, pg_str data)
+static void send_on(pg_passage *self, pg_str text, pg_str data)
 {
     pg_ledger *ledger = self->ledger;
     const pg_event *event = self->event;
@@ -406,7 +265,7 @@ static void send_on(passage *self, pg_str text, pg_str data)
 static void pass(pg_ledger *ledger, int source, pg_str text, pg_str data, const pg_event *event,
                  pg_buf *out)
 {
-    passage self;
+    pg_passage self;
 
     if (source != ledger->source)
         change_source(ledger, source);
@@ -436,7 +295,7 @@ static void pass(pg_ledger *ledger, int source, pg_str text, pg_str data, const 
         !(event->has_choices || ledger->sent.has_choices || event->error.ptr);
     record_tokens(&self);
     if (event->choice_count)
-        record_prose(&self);
+        pg_prose_record(&self);
     mend_finish(&self);
     send_on(&self, text, data);
     if (self.stop_text.ptr) {

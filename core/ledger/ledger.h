@@ -57,6 +57,12 @@ pg_ledger *pg_ledger_new(void);
 /* Takes NULL too. */
 void pg_ledger_free(pg_ledger *ledger);
 
+/* Whether it keeps all the text and the ids. */
+static inline bool pg_ledger_is_keeping(const pg_ledger *ledger)
+{
+    return ledger->keeps && !ledger->overflowed && ledger->choices == 1;
+}
+
 /* Begins to load the places where the next token will go. */
 static inline void pg_ledger_prefetch_ends(const pg_ledger *ledger)
 {
