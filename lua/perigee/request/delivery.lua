@@ -46,6 +46,14 @@ function M.is_busy(s, status)
   return BUSY[status] == true or s.has_stages == true and (status or 0) >= 500
 end
 
+-- The backend has failed this request, and is not offered to it again.
+---@param s perigee.State
+---@param member perigee.Member
+function M.rule_out(s, member)
+  s.failed = s.failed or {}
+  s.failed[member.url] = true
+end
+
 -- Waits for the leg's head.
 ---@param s perigee.State
 ---@param leg integer
@@ -276,8 +284,7 @@ local function break_of(s, leg, member, options, reason, cause, report)
   }
   s.interruption = nil
   if not broken.is_faultless then
-    s.failed = s.failed or {}
-    s.failed[member.url] = true
+    M.rule_out(s, member)
     local id = s.host.request.header(s, "x-request-id")
     local message = ("%s: %s (request %s)"):format(member.url, cause, id)
     log.seldom(member.url, "warning", message, s.version.services.log)

@@ -60,8 +60,7 @@ local function race(s, hung)
     if keeps_old or new_answered or old_failed then
       host.leg.cancel(s, keeps_old and rival or hung.leg)
       if not old_answered then
-        s.failed = s.failed or {}
-        s.failed[(keeps_old and member or hung.member).url] = true
+        delivery.rule_out(s, keeps_old and member or hung.member)
       end
       if keeps_old then
         return hung.leg, hung.member
