@@ -11,7 +11,7 @@ local M = {}
 ---@param s perigee.State
 ---@return string? model
 ---@return perigee.Failure? failure
-function M.default_model(s)
+local function default_model(s)
   local models, first_seen = fleet.current.models, fleet.current.first_seen
   -- The only model may have no backend just now.
   local once_served = not models[1]
@@ -43,7 +43,7 @@ end
 
 ---@param s perigee.State
 ---@return boolean
-function M.asks_for_stream(s)
+local function asks_for_stream(s)
   return s.host.request.get_raw(s, "stream") == "true"
 end
 
@@ -57,12 +57,12 @@ function M.by_member(s, is_strict)
     if is_strict and not s.version.settings.default_model then
       return failures.bad_body("missing_model")
     end
-    model, failure = M.default_model(s)
+    model, failure = default_model(s)
     if model then
       edits.set(s, "model", model)
     end
   end
-  return failure or M.accept(s, assert(model), M.asks_for_stream(s))
+  return failure or M.accept(s, assert(model), asks_for_stream(s))
 end
 
 local function nowhere() end
@@ -76,9 +76,9 @@ function M.by_default(s, stream)
   -- "None" is how MindIE's clients ask for no adapter.
   if not failure and (not model or model == "" or model == "None") then
     s.put_model = nowhere
-    model, failure = M.default_model(s)
+    model, failure = default_model(s)
   end
-  return failure or M.accept(s, assert(model), stream or stream == nil and M.asks_for_stream(s))
+  return failure or M.accept(s, assert(model), stream or stream == nil and asks_for_stream(s))
 end
 
 -- For a request without a body.
@@ -89,7 +89,7 @@ end
 function M.without_body(s, model, put_model)
   local failure
   if not model then
-    model, failure = M.default_model(s)
+    model, failure = default_model(s)
   end
   opaque.adopt(s, "{}", put_model or nowhere)
   return failure or M.accept(s, assert(model), false)
@@ -119,7 +119,7 @@ function M.by_form(s)
   if not model and count == 1 then
     return failures.bad_body("model_type")
   elseif not model or model == "" then
-    model, failure = M.default_model(s)
+    model, failure = default_model(s)
     if model then
       put_in_form(s, model)
     end
