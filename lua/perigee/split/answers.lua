@@ -1,20 +1,11 @@
 -- Corrects an answer that came about in stages; see core/ledger/amend.h. A request may have several
 -- candidates at once, from a rival or a script, so each is corrected only when it is taken.
 local core_split = require("perigee.core.split")
+local handoff = require("perigee.split.handoff")
 
 local M = {}
 
--- They name hosts that engines dial, and an incomplete one can kill an engine.
-M.HANDOFF_MEMBERS = {
-  "kv_transfer_params",
-  "ec_transfer_params",
-  "disaggregated_params",
-  "bootstrap_host",
-  "bootstrap_port",
-  "bootstrap_room",
-  "bootstrap_pair_key",
-}
-local HIDDEN = table.concat(M.HANDOFF_MEMBERS, " ") .. " "
+local HIDDEN = table.concat(handoff.MEMBERS, " ") .. " "
 
 ---@param s perigee.State
 ---@param leg integer one that may become the answer

@@ -3,13 +3,12 @@
 local Attempt = require("perigee.split.attempt")
 local answers = require("perigee.split.answers")
 local choice = require("perigee.split.choice")
-local core_form = require("perigee.core.form")
-local core_split = require("perigee.core.split")
 local dispatch = require("perigee.dispatch")
 local edits = require("perigee.exchange.edits")
 local encode = require("perigee.split.encode")
 local failures = require("perigee.exchange.failures")
 local fleet = require("perigee.fleet")
+local handoff = require("perigee.split.handoff")
 local health = require("perigee.fleet.health")
 
 local M = {}
@@ -35,20 +34,7 @@ local protocols = setmetatable({}, {
 ---@return perigee.Failure?
 function M.admit(s)
   s.splits = true
-  if s.stand_in then -- a form cannot be edited
-    local fields, count = core_form.fields(s, "vllm_xargs")
-    return fields and count > 0 and failures.form_with_extras or nil
-  end
-  -- vLLM merges `vllm_xargs` into the same dictionary as the hand-off.
-  local found = { core_split.pick(s, "vllm_xargs", unpack(answers.HANDOFF_MEMBERS)) }
-  for i, name in ipairs(answers.HANDOFF_MEMBERS) do
-    if found[i + 1] then
-      edits.set_raw(s, name, nil)
-    end
-    if found[1] then
-      edits.set_raw(s, { "vllm_xargs", name }, nil)
-    end
-  end
+  return handoff.remove_from_request(s)
 end
 
 -- The stages share one body, so a script's `prepare` runs once, before any of them is routed.
