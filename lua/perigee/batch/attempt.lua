@@ -2,6 +2,7 @@
 local backoff = require("perigee.util.backoff")
 local fleet = require("perigee.fleet")
 local hash = require("perigee.core.hash")
+local http_date = require("perigee.util.http_date")
 local json = require("perigee.core.json")
 local lifecycle = require("perigee.threads.lifecycle")
 local pacer = require("perigee.batch.pacer")
@@ -139,7 +140,8 @@ end
 ---@param headers any
 ---@return number seconds
 local function pause_for(line, headers)
-  local asked = type(headers) == "table" and tonumber(headers["retry-after"]) or 0
+  local header = type(headers) == "table" and headers["retry-after"] or nil
+  local asked = tonumber(header) or http_date.seconds_until(header) or 0
   local own = backoff.jittered(FIRST_PAUSE, LONGEST_PAUSE, line.goes - 1)
   return asked > own and math.min(asked, LONGEST_ASKED_PAUSE) or own
 end

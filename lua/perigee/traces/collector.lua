@@ -1,8 +1,8 @@
 -- One attempt to give spans to the collector, and what OTLP makes of its answer.
 local fetch = require("perigee.core.fetch")
+local http_date = require("perigee.util.http_date")
 local otel = require("perigee.options.otel")
 local otlp = require("perigee.traces.otlp")
-local system = require("perigee.core.system")
 local tables = require("perigee.util.tables")
 local text = require("perigee.util.text")
 local url = require("perigee.util.url")
@@ -11,7 +11,6 @@ local M = {}
 
 local RETRYABLE = tables.set_of({ 429, 502, 503, 504 })
 local MAX_ANSWER = 2 ^ 20
-local MONTHS = "JanFebMarAprMayJunJulAugSepOctNovDec"
 
 ---@class perigee.Attempt
 ---@field rejected? number how many spans the collector will never take; math.huge for all
@@ -59,18 +58,7 @@ end
 ---@param header string? a number of seconds, or an HTTP date
 ---@return number? seconds
 local function read_retry_after(header)
-  local day, month, year, hour, min, sec = (header or ""):match(
-    "^%a+, (%d%d) (%a%a%a) (%d%d%d%d) (%d%d):(%d%d):(%d%d) GMT$"
-  )
-  local position = month and MONTHS:find(month, 1, true)
-  if not position then
-    return tonumber((header or ""):match("^%d+$"))
-  end
-  -- os.time takes local time, which makes no difference to the span between two dates.
-  local now = os.date("!*t", math.floor(system.wall_time())) --[[@as osdateparam]]
-  local date = { year = year, month = (position + 2) / 3, day = day, hour = hour, min = min }
-  date.sec, date.isdst, now.isdst = sec, false, false
-  return (os.time(date) or 0) - os.time(now)
+  return tonumber((header or ""):match("^%d+$")) or http_date.seconds_until(header)
 end
 
 -- Waits.

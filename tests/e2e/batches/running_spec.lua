@@ -111,6 +111,20 @@ describe("a running batch", function()
     assert.same({ "completed", 3, 3, 0 }, batches.counts(batches.await(router, id)))
   end)
 
+  for _, form in ipairs({ "seconds", "a date" }) do
+    it("waits as long as a Retry-After says in " .. form, function()
+      local engine, router = stalling({})
+      local id = batches.submit(router, batches.input(1))
+      local first, due = engine:next_call(), os.time() + 2
+      local date = os.date("!%a, %d %b %Y %H:%M:%S GMT", due)
+      first:reply(429, "{}", { ["Retry-After"] = form == "seconds" and 2 or date })
+      local second = engine:next_call()
+      assert.is_true(uv.gettimeofday() >= due)
+      second:answer()
+      assert.same({ "completed", 1, 1, 0 }, batches.counts(batches.await(router, id)))
+    end)
+  end
+
   it("waits for an engine that is dead behind a proxy, which only hangs up", function()
     local engine = e2e.mock()
     local router =
