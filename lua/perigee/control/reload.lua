@@ -162,25 +162,28 @@ function M.watch(settings, fingerprint)
   end
 end
 
+---@param queue table[]
+---@param entry table
+---@return string? problem
+local function wait_in(queue, entry)
+  entry.done = task.signal()
+  queue[#queue + 1] = entry
+  wake:notify()
+  entry.done:wait()
+  return entry.problem
+end
+
 -- Reloads now, whether or not anything has changed, and waits for the result.
 ---@return string? problem
 function M.request()
-  local request = { done = task.signal() }
-  requests[#requests + 1] = request
-  wake:notify()
-  request.done:wait()
-  return request.problem
+  return wait_in(requests, {})
 end
 
 -- Runs `run` between releases, and waits for it. One task at a time may ask.
 ---@param run fun(): string?
 ---@return string? problem
 function M.in_turn(run)
-  local job = { run = run, done = task.signal() }
-  jobs[#jobs + 1] = job
-  wake:notify()
-  job.done:wait()
-  return job.problem
+  return wait_in(jobs, { run = run })
 end
 
 ---@param message { number: integer, event: "began"|"failed" }
