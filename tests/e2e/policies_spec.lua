@@ -23,14 +23,6 @@ local function owner(mocks, key)
   return (above or lowest).name
 end
 
-local function counts(mocks)
-  local list = {}
-  for i, mock in ipairs(mocks) do
-    list[i] = #mock.calls
-  end
-  return list
-end
-
 -- Adds requests that stay in flight, one after the other.
 local function add_load(router, mocks, count)
   local function total()
@@ -77,7 +69,7 @@ describe("roundrobin", function()
         assert.equal(200, connection:chat({ model = model }).status)
       end
     end)
-    assert.same({ 39, 39, 38, 58, 58 }, counts(mocks))
+    assert.same({ 39, 39, 38, 58, 58 }, e2e.call_counts(mocks))
   end)
 end)
 
@@ -130,13 +122,13 @@ describe("least_loaded", function()
     local router, mocks =
       start("least_loaded", { backends = { {}, {}, { weight = 2 } }, handler = e2e.stall })
     add_load(router, mocks, 12)
-    assert.same({ 3, 3, 6 }, counts(mocks))
+    assert.same({ 3, 3, 6 }, e2e.call_counts(mocks))
   end)
 
   it("spreads ties", function()
     local router, mocks = start("least_loaded", { mocks = 3 })
     scripted.sequence(router, 90)
-    assert.is_true(math.min(unpack(counts(mocks))) >= 5)
+    assert.is_true(math.min(unpack(e2e.call_counts(mocks))) >= 5)
   end)
 end)
 

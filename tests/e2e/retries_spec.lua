@@ -38,14 +38,6 @@ local function start(handlers, args, files)
   return router, started
 end
 
-local function call_counts(mocks)
-  local counts = {}
-  for i, mock in ipairs(mocks) do
-    counts[i] = #mock.calls
-  end
-  return counts
-end
-
 local function counted(router, name, reason)
   return samples.scrape(router):sum(name, { reason = reason })
 end
@@ -139,7 +131,7 @@ describe("an engine's own answer passes through untouched", function()
       local response = router:chat()
       assert.same({ status, "7" }, { response.status, response.headers["retry-after"] })
       assert.equal(('{"error": "%d from a"}'):format(status), response.body)
-      assert.same({ 1, 0 }, call_counts(mocks))
+      assert.same({ 1, 0 }, e2e.call_counts(mocks))
     end)
   end
 
@@ -147,7 +139,7 @@ describe("an engine's own answer passes through untouched", function()
     local event = '{"error":{"message":"too long","type":"BadRequestError","code":400}}'
     local router, mocks = start({ streaming(event, "[DONE]"), false })
     assert.equal(("data: %s\n\ndata: [DONE]\n\n"):format(event), router:stream():finish().body)
-    assert.same({ 1, 0 }, call_counts(mocks))
+    assert.same({ 1, 0 }, e2e.call_counts(mocks))
   end)
 
   it("when it is the last busy one of --max-attempts", function()
@@ -155,7 +147,7 @@ describe("an engine's own answer passes through untouched", function()
     local response = router:chat()
     assert.same({ 429, "7" }, { response.status, response.headers["retry-after"] })
     assert.equal('{"error": "429 from b"}', response.body)
-    assert.same({ 1, 1, 0 }, call_counts(mocks))
+    assert.same({ 1, 1, 0 }, e2e.call_counts(mocks))
     assert.equal(1, counted(router, "perigee_retries_refused_total", "attempts"))
     traffic.wait_idle(router)
   end)
@@ -171,7 +163,7 @@ describe("a request that may be killing engines", function()
     it(("is not offered to a third, with stream %s"):format(stream), function()
       local router, mocks = start({ resetting, resetting, false }, { "--max-attempts", 9 })
       traffic.assert_error(router:chat({ stream = stream }), 502, "backend_reset")
-      assert.same({ 1, 1, 0 }, call_counts(mocks))
+      assert.same({ 1, 1, 0 }, e2e.call_counts(mocks))
       assert.equal(1, counted(router, "perigee_retries_refused_total", "two_deaths"))
     end)
   end
@@ -187,7 +179,7 @@ describe("a request that may be killing engines", function()
       end
     end
     assert.equal(502, router:chat().status)
-    assert.same({ 2, 2, 1 }, call_counts(mocks))
+    assert.same({ 2, 2, 1 }, e2e.call_counts(mocks))
   end)
 
   it("is not taken for one because engines are busy or down", function()

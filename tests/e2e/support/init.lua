@@ -135,4 +135,12 @@ function M.mocks(count, options)
   return mocks
 end
 
+function M.call_counts(mocks)
+  local counts = {}
+  for i, mock in ipairs(mocks) do
+    counts[i] = #mock.calls
+  end
+  return counts
+end
+
 return M
