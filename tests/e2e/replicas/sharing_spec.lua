@@ -200,9 +200,7 @@ describe("replicas", function()
       homes[i] = scripted.served_by(a, {}, { ["x-tenant"] = "t" .. i })
     end
     a:close() -- which sends what is left
-    e2e.wait("the last message", function()
-      return redis.state(b).peers[1].silent_for > 0.1
-    end)
+    redis.wait_together(b)
     for i = 1, 20 do
       assert.equal(homes[i], scripted.served_by(b, {}, { ["x-tenant"] = "t" .. i }))
     end
