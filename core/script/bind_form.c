@@ -4,6 +4,7 @@
 #include "http/multipart.h"
 #include "script/bind.h"
 #include "script/job.h"
+#include "script/lua_http.h"
 #include "json/value.h"
 
 #define MAX_FIELD_SIZE (64 * PG_KIB)
@@ -126,12 +127,7 @@ static int l_set(lua_State *L)
         pg_lua_raise(L, "this value cannot have a line break");
     pg_body *body = pg_body_new();
     write_form(&self, value, &body->doc.text);
-    if (!pg_body_charge(body)) {
-        pg_body_unref(body);
-        pg_lua_raise(L, "out of memory");
-    }
-    pg_body_unref(request->body);
-    request->body = body;
+    pg_lua_replace_body(L, &request->body, body);
     return 0;
 }
 

@@ -101,12 +101,7 @@ static int l_set_body(lua_State *L)
     pg_body *body = pg_body_new();
 
     pg_buf_add(&body->doc.text, text);
-    if (!pg_body_charge(body)) {
-        pg_body_unref(body);
-        pg_lua_raise(L, "out of memory");
-    }
-    pg_body_unref(request->body);
-    request->body = body;
+    pg_lua_replace_body(L, &request->body, body);
     return 0;
 }
 

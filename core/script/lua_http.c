@@ -79,6 +79,16 @@ void pg_lua_push_fields(lua_State *L, const pg_buf *fields)
     }
 }
 
+void pg_lua_replace_body(lua_State *L, pg_body **old, pg_body *body)
+{
+    if (!pg_body_charge(body)) {
+        pg_body_unref(body);
+        pg_lua_raise(L, "out of memory");
+    }
+    pg_body_unref(*old);
+    *old = body;
+}
+
 pg_str pg_lua_check_target(lua_State *L, int index)
 {
     pg_str target = pg_lua_check_str(L, index);

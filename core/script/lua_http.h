@@ -1,9 +1,10 @@
-/* Between header fields and Lua values, for the bindings. All of these can raise, and do for
+/* Between a message's parts and Lua values, for the bindings. All of these can raise, and do for
  * anything that could add a field or a line of its own. */
 #pragma once
 
 #include <lua.h>
 
+#include "http/body.h"
 #include "http/headers.h"
 #include "net/sock.h"
 
@@ -18,6 +19,9 @@ void pg_lua_push_field(lua_State *L, int index, const pg_buf *fields);
 
 /* Pushes a table by lower-case name. Repeated fields are joined with commas. */
 void pg_lua_push_fields(lua_State *L, const pg_buf *fields);
+
+/* Takes over `body`, which is new, and puts it in the place of `*old`. */
+void pg_lua_replace_body(lua_State *L, pg_body **old, pg_body *body);
 
 /* A path with an optional query, fit for a request line. */
 pg_str pg_lua_check_target(lua_State *L, int index);
