@@ -162,7 +162,10 @@ describe("on a full disk", function()
       local purge = router.admin:post("/admin/cache/purge", "")
       assert.equal(200, purge.status, purge.body)
       assert.is_true(purge.json.purged > 40)
-      assert.equal(0, router.admin:get("/admin/cache").json.entries)
+      e2e.eventually(function() -- since the last answers may be stored after that
+        router.admin:post("/admin/cache/purge", "")
+        assert.equal(0, router.admin:get("/admin/cache").json.entries)
+      end)
       for i = 1, 20 do
         cache.fill(router, "again " .. i)
       end
