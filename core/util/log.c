@@ -7,9 +7,9 @@
 #include <stdarg.h>
 #include <stdatomic.h>
 #include <stdio.h>
+#include <string.h>
 #include <time.h>
 #include <unistd.h>
-#include <uv.h>
 
 #define MAX_BUFFERED (4 * PG_MIB)
 /* For warnings and above, so that a flood of routine lines does not cost the one that matters. */
@@ -89,11 +89,11 @@ static pg_str write_lines(pg_str lines)
 /* `error` is that of a failed write, or 0. Returns whether the notice was written. */
 static bool write_drop_notice(size_t count, int error)
 {
-    char message[160], number[24], cause[96];
+    char message[160], number[24];
     pg_buf line = {0};
 
     snprintf(message, sizeof message, "dropped %zu log lines: %s", count,
-             error ? uv_strerror_r(-error, cause, sizeof cause) : "the reader is too slow");
+             error ? strerror(error) : "the reader is too slow");
     snprintf(number, sizeof number, "%zu", count);
     pg_log_field field = {PG_STR("dropped"), pg_str_of(number), true};
     pg_log_add_line(&line, line_format,

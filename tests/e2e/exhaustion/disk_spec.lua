@@ -53,7 +53,7 @@ describe("on a full disk", function()
 
     disk:free(router)
     stream:assert_ends_whole()
-    router:wait_for_log("log lines: " .. (Disk.is_real and "no space left" or "file too large"))
+    router:wait_for_log("log lines: " .. (Disk.is_real and "No space left" or "File too large"))
     router:close()
     local entries, broken = parse_lines(router.stderr)
     local requests, dropped = 0, 0
