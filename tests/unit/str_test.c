@@ -48,7 +48,7 @@ static void test_a_uuid_is_of_version_4_and_random_in_every_other_digit(void)
     for (int i = 0; i < 2000; i++) {
         pg_random_uuid(id);
         for (size_t at = 0; at < sizeof id; at++) {
-            const char *digit = memchr(digits, id[at], 16);
+            const char *digit = id[at] ? strchr(digits, id[at]) : NULL;
             CHECK(form[at] == '-' ? id[at] == '-' : digit != NULL);
             seen[at] |= digit ? 1U << (digit - digits) : 0;
         }
