@@ -8,6 +8,8 @@
 /* Members past these are found by walking, so that a client cannot choose the index's size. */
 #define INDEXED_MEMBERS 32
 #define SPARE_MEMBERS 3
+/* In a smaller text, the table of strings would cost more memory than it saves time. */
+#define LARGE_TEXT (16 * PG_KIB)
 
 /* An open stream holds its request, so this takes room for a few edits only. */
 static void set_index(pg_json_index *index, const pg_json_index *from)
@@ -32,6 +34,12 @@ static pg_str root_of(const pg_json_doc *doc)
     return pg_json_root(pg_buf_str(&doc->text));
 }
 
+static void forget_strings(pg_json_doc *doc)
+{
+    free(doc->strings);
+    doc->strings = NULL;
+}
+
 bool pg_json_doc_index(pg_json_doc *doc, int max_depth, pg_json_error *error)
 {
     size_t bom_len = doc->text.len - pg_json_without_bom(pg_buf_str(&doc->text)).len;
@@ -44,10 +52,14 @@ bool pg_json_doc_index(pg_json_doc *doc, int max_depth, pg_json_error *error)
     }
     if (bom_len)
         pg_buf_splice(&doc->text, 0, bom_len, PG_STR(""));
-    if (pg_json_scan(pg_buf_str(&doc->text), max_depth, &index, error)) {
+    forget_strings(doc);
+    if (doc->text.len >= LARGE_TEXT)
+        doc->strings = pg_realloc(NULL, sizeof *doc->strings);
+    if (pg_json_scan_strings(pg_buf_str(&doc->text), max_depth, &index, doc->strings, error)) {
         set_index(&doc->index, &index);
         return true;
     }
+    forget_strings(doc);
     error->offset += bom_len;
     return false;
 }
@@ -68,6 +80,23 @@ void pg_json_doc_free(pg_json_doc *doc)
     pg_buf_free(&doc->text);
     free(doc->index.members);
     doc->index = (pg_json_index){0};
+    forget_strings(doc);
+}
+
+static int compare_starts(const void *start, const void *string)
+{
+    uint32_t a = *(const uint32_t *)start, b = ((const pg_json_string *)string)->start;
+
+    return (a > b) - (a < b);
+}
+
+const pg_json_string *pg_json_doc_string(const pg_json_doc *doc, const char *content)
+{
+    if (!doc->strings)
+        return NULL;
+    uint32_t start = (uint32_t)(content - doc->text.ptr);
+    return bsearch(&start, doc->strings->list, doc->strings->count, sizeof(pg_json_string),
+                   compare_starts);
 }
 
 /* Walks the root's entries after the first `skipped`, which are in the index. */
@@ -87,6 +116,7 @@ static void index_after(pg_json_doc *doc, size_t kept)
     pg_json_index *index = &doc->index;
     pg_json_iter iter = iterate_after(doc, kept);
 
+    forget_strings(doc);
     index->count = kept;
     for (pg_str key, value; iter.in_object && pg_json_next(&iter, &key, &value); index->count++) {
         if (index->count < index->capacity)

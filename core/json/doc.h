@@ -23,6 +23,7 @@ typedef struct {
 typedef struct {
     pg_buf text;
     pg_json_index index;
+    pg_json_strings *strings; /* of a large text, until it is edited; or NULL */
 } pg_json_doc;
 
 /* Drops a leading byte order mark, validates the text and indexes its top-level members. The
@@ -32,6 +33,9 @@ bool pg_json_doc_index(pg_json_doc *doc, int max_depth, pg_json_error *error);
 /* Makes `copy`, which is empty, an independent twin. False when out of memory. */
 bool pg_json_doc_copy(pg_json_doc *copy, const pg_json_doc *doc);
 void pg_json_doc_free(pg_json_doc *doc);
+
+/* What the scan found of the string whose content starts at `content`, or NULL. */
+const pg_json_string *pg_json_doc_string(const pg_json_doc *doc, const char *content);
 
 /* The last top-level member called `name`, or absent. `count`, unless NULL, gets how many have
  * that name. Like every value from a document, it is valid until the next edit. */

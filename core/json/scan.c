@@ -10,6 +10,7 @@
 typedef struct {
     const char *start, *end;
     pg_json_error *error;
+    pg_json_strings *strings;
 } scanner;
 
 __attribute__((cold)) static const char *fail(const scanner *s, const char *at, const char *cause)
@@ -58,7 +59,20 @@ static const char *scan_special(const scanner *s, const char *at)
     return length > 0 ? at + length : fail(s, at, "invalid UTF-8");
 }
 
-static const char *scan_string_rest(const scanner *s, const char *at)
+static void note_string(const scanner *s, const char *content, const char *respelt,
+                        const char *quote)
+{
+    pg_json_strings *strings = s->strings;
+
+    if (strings && quote - content >= PG_JSON_LONG_STRING && strings->count < PG_JSON_MAX_STRINGS &&
+        content - s->start >= PG_JSON_LOOKBEHIND)
+        strings->list[strings->count++] =
+            (pg_json_string){(uint32_t)(content - s->start), (uint32_t)(respelt - s->start),
+                             (uint32_t)(quote - s->start)};
+}
+
+/* From `content` up to `at` it is plain. */
+static const char *scan_string_rest(const scanner *s, const char *content, const char *at)
 {
     const pg_json_simd *simd = pg_json_simd_in_use;
 
@@ -69,9 +83,11 @@ static const char *scan_string_rest(const scanner *s, const char *at)
             return NULL;
     }
     if (simd && s->end - at >= PG_JSON_BLOCK && *at != '"') {
-        const char *after = simd->check_string(at, s->end);
-        if (after)
+        const char *respelt, *after = simd->check_string(at, s->end, &respelt);
+        if (after) {
+            note_string(s, content, respelt, after - 1);
             return after;
+        }
     }
     while (at) {
         at = pg_json_skip_plain(at, s->end);
@@ -85,6 +101,8 @@ static const char *scan_string_rest(const scanner *s, const char *at)
 /* `at` is after the opening quote. Most strings are keys and other short words, which end here. */
 HOT const char *scan_string(const scanner *s, const char *at)
 {
+    const char *content = at;
+
     for (int i = 0; i < PG_SHORT_STRING_SPANS && s->end - at >= PG_SPAN_SIZE;
          i++, at += PG_SPAN_SIZE) {
         uint64_t special = pg_span_find_special(at);
@@ -95,7 +113,7 @@ HOT const char *scan_string(const scanner *s, const char *at)
             break;
         }
     }
-    return scan_string_rest(s, at);
+    return scan_string_rest(s, content, at);
 }
 
 HOT const char *scan_digits(const scanner *s, const char *at)
@@ -235,13 +253,21 @@ HOT const char *scan_value(const scanner *s, int max_depth, pg_json_index *index
 
 bool pg_json_scan(pg_str text, int max_depth, pg_json_index *index, pg_json_error *error)
 {
+    return pg_json_scan_strings(text, max_depth, index, NULL, error);
+}
+
+bool pg_json_scan_strings(pg_str text, int max_depth, pg_json_index *index,
+                          pg_json_strings *strings, pg_json_error *error)
+{
     const char *start = text.ptr ? text.ptr : "";
-    const scanner s = {start, start + text.len, error};
+    const scanner s = {start, start + text.len, error, strings};
     pg_json_index no_index = {0};
 
     if (!index)
         index = &no_index;
     index->count = 0;
+    if (strings)
+        strings->count = 0;
     if (text.len > PG_JSON_MAX_SIZE)
         return fail(&s, start, "larger than 4 GiB");
     const char *after = scan_value(&s, PG_MIN(max_depth, PG_JSON_MAX_DEPTH), index, NULL);
@@ -253,7 +279,7 @@ bool pg_json_scan(pg_str text, int max_depth, pg_json_index *index, pg_json_erro
 bool pg_json_walk(pg_str text, pg_json_walker *walker)
 {
     pg_json_error error;
-    const scanner s = {text.ptr, text.ptr + text.len, &error};
+    const scanner s = {text.ptr, text.ptr + text.len, &error, NULL};
 
     return text.len && text.len <= PG_JSON_MAX_SIZE &&
            scan_value(&s, PG_JSON_MAX_DEPTH, NULL, walker) == s.end;

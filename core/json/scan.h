@@ -26,9 +26,28 @@ typedef struct {
     size_t count;
 } pg_json_index;
 
+/* A long string, as offsets: of its content, of that content's first \u or \/ escape or else its
+ * end, and of its closing quote. */
+typedef struct {
+    uint32_t start, respelt, end;
+} pg_json_string;
+
+#define PG_JSON_LONG_STRING 256
+#define PG_JSON_MAX_STRINGS 128
+
+/* Some of a text's long strings, in their order, so that a later reader need not pass over them. */
+typedef struct {
+    size_t count;
+    pg_json_string list[PG_JSON_MAX_STRINGS];
+} pg_json_strings;
+
 /* Validates `text`, which is under 4 GiB, as one value with optional white space around it.
  * `index` may be NULL. Reads no byte outside `text` and allocates nothing. */
 bool pg_json_scan(pg_str text, int max_depth, pg_json_index *index, pg_json_error *error);
+
+/* The same, and fills `strings`, which may be NULL. */
+bool pg_json_scan_strings(pg_str text, int max_depth, pg_json_index *index,
+                          pg_json_strings *strings, pg_json_error *error);
 
 /* Editors put a byte order mark in front of a text. pg_json_scan does not accept one. */
 static inline pg_str pg_json_without_bom(pg_str text)

@@ -18,8 +18,9 @@
 typedef struct {
     const char *name;
     /* NULL if the string is invalid; the portable code then finds the cause. Also reads the
-     * PG_JSON_LOOKBEHIND bytes before `at`, which must be valid text. */
-    const char *(*check_string)(const char *at, const char *end);
+     * PG_JSON_LOOKBEHIND bytes before `at`, which must be valid text. Sets `*respelt` to the first
+     * \u or \/ escape, or to the closing quote. */
+    const char *(*check_string)(const char *at, const char *end, const char **respelt);
     const char *(*skip_string)(const char *at, const char *end);
     /* Unlike those: the first backslash before a u or a slash, or else a position within a block
      * of `end`, up to which there is none. It may start anywhere. */

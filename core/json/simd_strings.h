@@ -169,7 +169,8 @@ SIMD_INLINE uint64_t find_escaped(uint64_t backslashes, uint64_t *carry)
 /* What a block passes on to the next. */
 typedef struct {
     uint64_t escaped;
-    uint64_t digits; /* the bytes that must be hexadecimal digits */
+    uint64_t digits;  /* the bytes that must be hexadecimal digits */
+    uint64_t respelt; /* the escaped u and / of the last block */
 } carries;
 
 /* Returns the unescaped quotes and sets `bad` to the bytes that break an escape. The block's first
@@ -188,13 +189,14 @@ SIMD_INLINE uint64_t check_escapes(carries *carry, const char *block, unsigned s
     *bad = (escaped & ~escapable) |
            (((uint64_t)digits | carry->digits) & ~(find_hex_digits(block) >> seen));
     carry->digits = (uint64_t)(digits >> 64);
+    carry->respelt = escaped & (letter_u | find_byte(block, '/') >> seen);
     return quotes & ~escaped;
 }
 
 /* Every block gets every check: branches that follow the text cost more than they save. */
-SIMD_TARGET static const char *check_string(const char *at, const char *end)
+SIMD_TARGET static const char *check_string(const char *at, const char *end, const char **respelt)
 {
-    const char *last_block = end - PG_JSON_BLOCK;
+    const char *last_block = end - PG_JSON_BLOCK, *first = NULL;
     carries carry = {0};
     vector faults[PARTS] = {0};
     uint64_t closing = 0, bad = 0;
@@ -203,6 +205,8 @@ SIMD_TARGET static const char *check_string(const char *at, const char *end)
         closing = check_escapes(&carry, at, 0, &bad);
         if (closing | bad)
             break;
+        if (!first && carry.respelt)
+            first = at + __builtin_ctzll(carry.respelt) - 1;
         UNROLLED
         for (size_t i = 0; i < PARTS; i++)
             faults[0] |= bad_characters(at, i);
@@ -218,7 +222,13 @@ SIMD_TARGET static const char *check_string(const char *at, const char *end)
         closing = check_escapes(&carry, block, seen, &bad);
     bad |= find_bad_characters(block) >> seen;
     uint64_t through_quote = closing ^ (closing - 1);
-    return closing && !(bad & through_quote) ? at + __builtin_ctzll(closing) + 1 : NULL;
+    if (!closing || bad & through_quote)
+        return NULL;
+    const char *quote = at + __builtin_ctzll(closing);
+    if (!first && carry.respelt & through_quote)
+        first = at + __builtin_ctzll(carry.respelt) - 1;
+    *respelt = first ? first : quote;
+    return quote + 1;
 }
 
 SIMD_TARGET static const char *skip_string(const char *at, const char *end)

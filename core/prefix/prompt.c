@@ -18,6 +18,7 @@
 typedef struct {
     pg_chain chain;
     size_t fixed_tokens;
+    const pg_json_doc *doc;
 } reader;
 
 /* Keeps recorded hashes from being looked up, and clients from choosing the index's buckets. */
@@ -72,6 +73,29 @@ static pg_str take_value(const char **cursor, const char *end)
     return value;
 }
 
+/* The same, for a value that may be a long text. */
+static pg_str take_member_value(const reader *in, const char **cursor, const char *end)
+{
+    const pg_json_string *known =
+        in->doc && **cursor == '"' ? pg_json_doc_string(in->doc, *cursor + 1) : NULL;
+
+    if (!known)
+        return take_value(cursor, end);
+    pg_str value = {*cursor, known->end - known->start + 2};
+    *cursor = pg_json_skip_separators(value.ptr + value.len);
+    return value;
+}
+
+static void read_text(reader *in, pg_str content)
+{
+    const pg_json_string *known = in->doc ? pg_json_doc_string(in->doc, content.ptr) : NULL;
+    size_t usual = known ? known->respelt - known->start : 0;
+
+    pg_chain_add(&in->chain, pg_str_cut(content, usual));
+    pg_chain_add_text(&in->chain, pg_str_after(content, usual));
+    pg_chain_add(&in->chain, PG_STR("\n")); /* which no string has unescaped */
+}
+
 /* A message or a part: all that describes it, such as its role, and then its text. It starts at
  * `at` and lies before `end`. Returns its own end, which saves a pass over its text to find that.
  */
@@ -85,7 +109,7 @@ static const char *read_object(reader *in, const char *at, const char *end, int 
 
     for (at = pg_json_skip_separators(at + 1); *at != '}';) {
         pg_str key = content_of(take_value(&at, end));
-        pg_str value = take_value(&at, end);
+        pg_str value = take_member_value(in, &at, end);
         bool is_type =
             pg_json_type_of(value) == PG_JSON_STRING && pg_json_key_is(key, PG_STR("type"));
         if (pg_json_key_is(key, PG_STR("content")))
@@ -167,8 +191,7 @@ static void read_value(reader *in, pg_str value, int depth)
     if (type == PG_JSON_ABSENT || type == PG_JSON_NULL)
         return;
     if (type == PG_JSON_STRING) {
-        pg_chain_add_text(&in->chain, content_of(value));
-        pg_chain_add(&in->chain, PG_STR("\n")); /* which no string has unescaped */
+        read_text(in, content_of(value));
     } else if (type == PG_JSON_ARRAY && depth < MAX_DEPTH) {
         read_array(in, value, depth);
     } else if (type == PG_JSON_OBJECT && depth < MAX_DEPTH) {
@@ -181,8 +204,8 @@ static void read_value(reader *in, pg_str value, int depth)
     }
 }
 
-void pg_prompt_read(pg_prompt *prompt, const pg_str *identity, size_t identity_count,
-                    const pg_str *parts, size_t part_count)
+void pg_prompt_read(pg_prompt *prompt, const pg_json_doc *doc, const pg_str *identity,
+                    size_t identity_count, const pg_str *parts, size_t part_count)
 {
     reader in;
     uint64_t seed = pg_prompt_secret();
@@ -192,6 +215,7 @@ void pg_prompt_read(pg_prompt *prompt, const pg_str *identity, size_t identity_c
     pg_buf_clear(&prompt->blocks);
     pg_chain_init(&in.chain, seed, &prompt->blocks);
     in.fixed_tokens = 0;
+    in.doc = doc && doc->strings ? doc : NULL;
     for (size_t i = 0; i < part_count; i++)
         read_value(&in, parts[i], 0);
     prompt->uses_ids = false;

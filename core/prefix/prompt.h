@@ -6,6 +6,7 @@
 
 #include "precise/tokens.h"
 #include "util/buf.h"
+#include "json/doc.h"
 
 #define PG_PROMPT_BLOCK 128 /* bytes */
 /* Some two million tokens. What follows counts for the size alone. */
@@ -30,9 +31,10 @@ static inline void pg_prompt_drop_ids(pg_prompt *prompt)
 }
 
 /* Replaces `prompt`. All values are valid JSON, or absent. Prompts that differ in `identity` share
- * no block; `parts` are the contents, in the order in which an engine reads them. */
-void pg_prompt_read(pg_prompt *prompt, const pg_str *identity, size_t identity_count,
-                    const pg_str *parts, size_t part_count);
+ * no block; `parts` are the contents, in the order in which an engine reads them. `doc` is
+ * NULL, or the document in which they all lie. */
+void pg_prompt_read(pg_prompt *prompt, const pg_json_doc *doc, const pg_str *identity,
+                    size_t identity_count, const pg_str *parts, size_t part_count);
 
 /* Seeds every hash. It is random, until replicas agree on one. */
 uint64_t pg_prompt_secret(void);

@@ -87,10 +87,10 @@ static void find_in_text(lua_State *L, const layout *names, pg_str text, pg_str 
         take_member(names, key, value, values);
 }
 
-static void read_values(pg_prompt *prompt, const layout *names, const pg_lua_meter *meter,
-                        const pg_str *values)
+static void read_values(pg_prompt *prompt, const pg_json_doc *doc, const layout *names,
+                        const pg_lua_meter *meter, const pg_str *values)
 {
-    pg_prompt_read(prompt, values, names->identity_count, values + names->identity_count,
+    pg_prompt_read(prompt, doc, values, names->identity_count, values + names->identity_count,
                    names->count - names->identity_count);
     pg_prompt_estimate(prompt, meter ? pg_scale_tokens_per_byte(meter->meter->scale)
                                      : PG_USUAL_TOKENS_PER_BYTE);
@@ -104,7 +104,8 @@ static int l_read_text(lua_State *L)
     pg_str values[MAX_NAMES] = {0};
 
     find_in_text(L, names, pg_lua_check_str(L, 4), values);
-    read_values(prompt, names, lua_isuserdata(L, 3) ? pg_lua_check_meter(L, 3) : NULL, values);
+    read_values(prompt, NULL, names, lua_isuserdata(L, 3) ? pg_lua_check_meter(L, 3) : NULL,
+                values);
     lua_pushnumber(L, prompt->tokens);
     return 1;
 }
@@ -115,7 +116,7 @@ PG_DIRECT(double, read_running, (const void *names, const void *meter))
     pg_str values[MAX_NAMES] = {0};
 
     find_in_body(exchange->request.body, names, values);
-    read_values(&exchange->prompt, names, meter, values);
+    read_values(&exchange->prompt, &exchange->request.body->doc, names, meter, values);
     return exchange->prompt.tokens;
 }
 

@@ -13,6 +13,21 @@ typedef struct {
     size_t size, fixed_tokens;
 } canonical;
 
+/* What the scan has noted of the long strings changes nothing. */
+static void require_same_with_strings(pg_str value, const pg_prompt *wanted)
+{
+    pg_json_strings strings;
+    pg_json_doc doc = {.text = {(char *)value.ptr, value.len, value.len, false},
+                       .strings = &strings};
+    pg_json_error error;
+    pg_prompt prompt = {0};
+
+    REQUIRE(pg_json_scan_strings(value, PG_JSON_MAX_DEPTH, NULL, &strings, &error));
+    pg_prompt_read(&prompt, &doc, &PG_STR("\"model\""), 1, &value, 1);
+    REQUIRE(prompt.size == wanted->size);
+    REQUIRE(pg_str_eq(fuzz_keep(&prompt.blocks), pg_buf_str(&wanted->blocks)));
+}
+
 /* A block of text after the value, so that all of the value is in whole blocks. */
 static canonical canonical_form(pg_str value, bool is_padded)
 {
@@ -22,7 +37,9 @@ static canonical canonical_form(pg_str value, bool is_padded)
 
     memset(padding, '.', sizeof padding);
     padding[0] = padding[sizeof padding - 1] = '"';
-    pg_prompt_read(&prompt, &PG_STR("\"model\""), 1, parts, 1 + is_padded);
+    pg_prompt_read(&prompt, NULL, &PG_STR("\"model\""), 1, parts, 1 + is_padded);
+    if (!is_padded)
+        require_same_with_strings(value, &prompt);
     REQUIRE(pg_prompt_block_count(&prompt) == prompt.size / PG_PROMPT_BLOCK);
     REQUIRE(prompt.fixed_tokens * sizeof(uint32_t) <= prompt.size);
     return (canonical){fuzz_keep(&prompt.blocks), prompt.size, prompt.fixed_tokens};

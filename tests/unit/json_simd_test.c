@@ -56,6 +56,14 @@ static void map_guarded_page(void)
     CHECK(mprotect(page, page_size, PROT_READ | PROT_WRITE) == 0);
 }
 
+/* Or the closing quote, of a valid string. */
+static const char *first_respelling(const char *at)
+{
+    while (*at != '"' && !(at[0] == '\\' && (at[1] == 'u' || at[1] == '/')))
+        at += 1 + (*at == '\\');
+    return at;
+}
+
 /* A scan falls back to the portable code, which would hide a version that refuses too much. */
 static void compare_directly(pg_str json)
 {
@@ -69,7 +77,9 @@ static void compare_directly(pg_str json)
     const char *after = valid ? pg_json_skip(from_quote.ptr, end) : NULL;
 
     for (const pg_json_simd *const *simd = pg_json_simd_available(); *simd; simd++) {
-        CHECK((*simd)->check_string(content, end) == after);
+        const char *respelt = NULL;
+        CHECK((*simd)->check_string(content, end, &respelt) == after);
+        CHECK(!valid || respelt == first_respelling(content));
         CHECK(!valid || (*simd)->skip_string(content, end) == after);
     }
     direct_checks++;

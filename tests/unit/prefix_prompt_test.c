@@ -2,11 +2,13 @@
 #include "check.h"
 #include "prefix/chain.h"
 #include "json/scan.h"
+#include "json/simd.h"
 #include "json/value.h"
 
 /* A body is written twice, with the same stream of meaning and different streams of spelling. */
 static uint64_t meaning, spelling = 11;
 static pg_buf body;
+static size_t strings_noted;
 
 static size_t below(uint64_t *state, size_t limit)
 {
@@ -192,7 +194,19 @@ static pg_prompt read_text(pg_str text)
     CHECK(pg_json_scan(json, PG_JSON_MAX_DEPTH, NULL, &error));
     for (size_t i = 0; i < PG_COUNT(names); i++)
         values[i] = pg_json_get(pg_json_root(json), pg_str_of(names[i]));
-    pg_prompt_read(&prompt, values, 3, values + 3, 3);
+    pg_prompt_read(&prompt, NULL, values, 3, values + 3, 3);
+
+    /* What the scan has noted of the long strings changes nothing. */
+    pg_json_strings strings;
+    pg_json_doc doc = {.text = {copy, text.len, text.len, false}, .strings = &strings};
+    pg_prompt helped = {0};
+    CHECK(pg_json_scan_strings(json, PG_JSON_MAX_DEPTH, NULL, &strings, &error));
+    pg_prompt_read(&helped, &doc, values, 3, values + 3, 3);
+    CHECK(helped.size == prompt.size &&
+          pg_str_eq(pg_buf_str(&helped.blocks), pg_buf_str(&prompt.blocks)));
+    pg_buf_free(&helped.blocks);
+    strings_noted += strings.count;
+
     pg_prompt_estimate(&prompt, 0.25);
     free(copy);
     return prompt;
@@ -368,5 +382,6 @@ int main(void)
     tokens_are_estimated();
     extreme_bodies_are_bounded();
     pg_buf_free(&body);
+    CHECK(strings_noted > 100 || !pg_json_simd_in_use);
     return 0;
 }
