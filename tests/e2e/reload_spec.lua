@@ -270,6 +270,43 @@ describe("a version that fails its first requests", function()
     assert.equal("b", served_by(router))
   end)
 
+  describe("when the dynamic file changes the scripts' settings", function()
+    local router, config
+
+    local function reconfigure()
+      local mark = router:log_mark()
+      config:save("dynamic.json", '{"shadow_policy":"roundrobin"}')
+      router:wait_for_log("shadowed by roundrobin", mark)
+    end
+
+    before_each(function()
+      config = e2e.directory()
+      local args = { "--dynamic-config-json", config:write("dynamic.json", "{}") }
+      router = scripted.start({}, { args = args })
+    end)
+
+    it("is still rolled back", function()
+      scripted.save(router, "broken.lua", BROKEN)
+      fail_requests(router, 2)
+      reconfigure()
+      fail_requests(router, 10)
+      router:wait_for_log("rolled back to the files of version 1")
+      assert.equal(200, router:chat().status)
+    end)
+
+    it("is not tried again once it has passed", function()
+      local picky = 'return { on_request = function(req) assert(req:get("user")) end }'
+      scripted.save(router, "picky.lua", picky)
+      for _ = 1, 20 do
+        assert.equal(200, router:chat({ user = "u" }).status)
+      end
+      reconfigure()
+      fail_requests(router, 20)
+      contains(select(2, router:reload()), "version 4 is live")
+      assert.same({}, router:log_lines("rolled back"))
+    end)
+  end)
+
   it("stays when only some of them fail", function()
     local router = scripted.start({})
     local picky = 'return { on_request = function(req) assert(req:get("user")) end }'

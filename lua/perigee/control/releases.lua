@@ -47,6 +47,19 @@ local function announce(version)
   end
 end
 
+-- What the next version would go back to. One that has only failed so far is nothing to go back to.
+---@param previous perigee.Release
+---@param keeps_files boolean so it is on trial only if they still are
+---@return perigee.Release?
+local function fallback_after(previous, keeps_files)
+  local trial = previous.trial
+  local is_suspect = trial and trial.failed > 0 and trial.failed >= trial.began * FAILING_SHARE
+  if trial and (is_suspect or keeps_files and trial.began < TRIALS) then
+    return trial.previous
+  end
+  return not keeps_files and previous or nil
+end
+
 -- The control thread loads first, so that a script that hangs or fails never holds up traffic.
 ---@param files table<string, string>
 ---@param may_roll_back boolean
@@ -69,13 +82,12 @@ function M.release(files, may_roll_back, is_rollback, change)
   end
 
   M.live, M.last_error = { number = number, files = files, since = system.wall_time() }, nil
-  if previous and may_roll_back then
-    -- A version that has only failed so far is nothing to go back to.
-    local trial = previous.trial
-    local is_suspect = trial and trial.failed > 0 and trial.failed >= trial.began * FAILING_SHARE
-    previous.trial = nil
-    M.live.trial =
-      { began = 0, failed = 0, previous = trial and is_suspect and trial.previous or previous }
+  local fallback = previous
+    and (may_roll_back or change)
+    and fallback_after(previous, change ~= nil)
+  if fallback then
+    fallback.trial = nil
+    M.live.trial = { began = 0, failed = 0, previous = fallback }
   end
   node.commit(version)
   shadow.start(version)
