@@ -209,6 +209,19 @@ static pg_page *parse(pg_str text)
     return page;
 }
 
+/* By their text, since the blanks before a value may move it. */
+static void require_same_runs(const pg_layout *left, const pg_layout *right)
+{
+    REQUIRE(left->run_count == right->run_count);
+    for (size_t i = 0; i < left->run_count; i++) {
+        const pg_run *a = (const pg_run *)left->runs.ptr + i,
+                     *b = (const pg_run *)right->runs.ptr + i;
+        REQUIRE(a->kind == b->kind && a->first == b->first && a->count == b->count);
+        REQUIRE(pg_str_eq(pg_layout_text(left, a->family), pg_layout_text(right, b->family)));
+        REQUIRE(pg_str_eq(pg_layout_text(left, a->help), pg_layout_text(right, b->help)));
+    }
+}
+
 /* `parsed` is what parsing `text` gave. */
 static void check_rereading(const pg_page *similar, pg_str text, const pg_page *parsed)
 {
@@ -219,7 +232,7 @@ static void check_rereading(const pg_page *similar, pg_str text, const pg_page *
         return;
     REQUIRE(parsed);
     require_same_samples(list_samples(page), list_samples(parsed));
-    REQUIRE(pg_str_eq(pg_buf_str(&page->layout->runs), pg_buf_str(&parsed->layout->runs)));
+    require_same_runs(page->layout, parsed->layout);
     pg_page_unref(page);
 }
 
