@@ -115,7 +115,9 @@ end
 
 function files.bad_config(run, dice)
   local mark = run.router:log_mark()
-  run.config:save("dynamic.json", dice:pick({ '{"backends":[', '{"no_such_key":1}' }) .. " ")
+  -- Each is a new text, since the router may not have seen the good file after the last.
+  local text = dice:pick({ '{"backends":[%d', '{"no_such_key":%d}' }):format(mark)
+  run.config:save("dynamic.json", text)
   run.router:wait_for_log("dynamic.json:", mark)
   run:configure()
 end
