@@ -192,8 +192,13 @@ static void collect(pg_budget *budget, lua_State *L)
 
     if (now < budget->next_collection)
         return;
-    lua_gc(L, LUA_GCCOLLECT, 0);
-    size_t cap = budget->memory_cap, used = PG_MIN(budget->memory_used, cap);
+    /* A collection only halves LuaJIT's own buffer, which a failed join may have left huge. */
+    size_t cap = budget->memory_cap, before;
+    do {
+        before = budget->memory_used;
+        lua_gc(L, LUA_GCCOLLECT, 0);
+    } while (budget->memory_used > cap / 2 && budget->memory_used < before - before / 8);
+    size_t used = PG_MIN(budget->memory_used, cap);
     budget->starved = false;
     budget->survived = used;
     budget->collect_above = used + (cap - used) / 2;

@@ -43,6 +43,18 @@ local function check_served(code, problem, args)
   assert.equal("bbbbbb", scripted.sequence(router, 6, { behave = true }))
 end
 
+describe("the next script", function()
+  it("has the memory that a failed join took", function()
+    local router = scripted.start({
+      ["hog.lua"] = [[return { on_error = "skip", on_request = function()
+        local t = {} for i = 1, 999 do t[i] = t[1] or ("x"):rep(2 ^ 20) end table.concat(t) end }]],
+      ["policy.lua"] = routing("req.ctx.id = req.id:rep(9) return backends[2]"),
+    }, { args = PATIENT })
+    assert.equal("bbbbbb", scripted.sequence(router, 6))
+    contains(router:wait_for_log("hog.lua: on_request failed: "), NO_MEMORY)
+  end)
+end)
+
 describe("a request is still served when `route`", function()
   for where, code in pairs({
     ["plainly"] = "while true do end",
