@@ -159,9 +159,11 @@ describe("on a full disk", function()
         assert.equal("miss", cache.ask(router, "question " .. i))
       end
       router:wait_for_log("the disk is full")
+      local stored = router.admin:get("/admin/cache").json.entries
       local purge = router.admin:post("/admin/cache/purge", "")
       assert.equal(200, purge.status, purge.body)
       assert.is_true(purge.json.purged > 40)
+      assert.is_true(purge.json.purged >= stored)
       e2e.eventually(function() -- since the last answers may be stored after that
         router.admin:post("/admin/cache/purge", "")
         assert.equal(0, router.admin:get("/admin/cache").json.entries)
