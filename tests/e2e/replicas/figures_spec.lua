@@ -11,9 +11,11 @@ local ENGINES, USERS, CONVERSATIONS, TURNS = 4, 4, 64, 3
 local TURN_PAUSE = 0.1
 
 local function show(what, ...)
+  local line = what:format(...)
   if os.getenv("PERIGEE_FIGURES") then
-    print(what:format(...))
+    print(line)
   end
+  return line
 end
 
 local function routers(count, server, options)
@@ -73,33 +75,38 @@ local function conversations()
       coins[turn] = random(2)
     end
     local messages = { { role = "system", content = table.concat(words, " ") } }
-    list[i] = { messages = messages, coins = coins, turn = 1, due = 0 }
+    list[i] = { messages = messages, coins = coins, due = 0 }
   end
   return list
 end
 
--- By the engines' own counters, under the default policy. The conversations take turns, so a busy
--- machine, which delays a replica's news, delays the turn that needs it as well.
+local function take_turn(conversation, turn, replicas)
+  local messages = conversation.messages
+  e2e.sleep(math.max(conversation.due - e2e.now(), 0))
+  messages[#messages + 1] = { role = "user", content = "Question " .. turn }
+  local router = replicas[conversation.coins[turn] % #replicas + 1]
+  local answer = router:stream({ messages = messages, max_tokens = 4 })
+  assert.equal(200, answer.status)
+  messages[#messages + 1] = { role = "assistant", content = answer:text() }
+  conversation.due = e2e.now() + TURN_PAUSE
+end
+
+-- By the engines' own counters, under the default policy. The clients go in waves, so a process
+-- that the machine stalls delays them all. If they went on, the policy would rightly route around
+-- a stalled engine, and the figure would measure the machine.
 local function hit_rate(count, server)
   local engines = e2e.parallel(ENGINES, function()
-    -- With shorter prefills, or more clients, the policy would follow the noise of the machine.
+    -- With shorter prefills, the speeds that the policy learns would be the machine's noise.
     return e2e.engine({ "--model=m", "--prefill-rate=40000", "--decode-time=2ms" })
   end)
-  local replicas, waiting = routers(count, server, { backends = engines }), conversations()
-  e2e.parallel(USERS, function()
-    while waiting[1] do
-      local conversation = table.remove(waiting, 1)
-      local messages, turn = conversation.messages, conversation.turn
-      e2e.sleep(math.max(conversation.due - e2e.now(), 0))
-      messages[#messages + 1] = { role = "user", content = "Question " .. turn }
-      local router = replicas[conversation.coins[turn] % count + 1]
-      local answer = router:stream({ messages = messages, max_tokens = 4 })
-      assert.equal(200, answer.status)
-      messages[#messages + 1] = { role = "assistant", content = answer:text() }
-      conversation.turn, conversation.due = turn + 1, e2e.now() + TURN_PAUSE
-      waiting[#waiting + 1] = turn < TURNS and conversation or nil
+  local replicas, all = routers(count, server, { backends = engines }), conversations()
+  for turn = 1, TURNS do
+    for before = 0, CONVERSATIONS - 1, USERS do
+      e2e.parallel(USERS, function(user)
+        take_turn(all[before + user], turn, replicas)
+      end)
     end
-  end)
+  end
   local hits, queries = 0, 0
   for _, engine in ipairs(engines) do
     local page = samples.scrape(engine)
@@ -115,15 +122,13 @@ describe("two replicas", function()
     local together, apart = unpack(e2e.parallel(2, function(i)
       return admitted_share(servers[i])
     end))
-    show("admitted over allowed: %.3f with Redis, %.3f without", together, apart)
-    assert.near(1, together, 0.1)
-    assert.is_true(apart > 1.1)
+    local shares = show("admitted over allowed: %.3f with Redis, %.3f without", together, apart)
+    assert(math.abs(together - 1) <= 0.1 and apart > 1.1, shares)
   end)
 
   it("reach 90% of one router's cache hit rate, but only with Redis", function()
     local single, together, apart = hit_rate(1), hit_rate(2, redis.new():start()), hit_rate(2)
-    show("hit rate: %.3f alone, %.3f with Redis, %.3f without", single, together, apart)
-    assert.is_true(together >= 0.9 * single)
-    assert.is_true(apart < 0.9 * single)
+    local rates = show("hits: %.3f alone, %.3f with Redis, %.3f without", single, together, apart)
+    assert(together >= 0.9 * single and apart < 0.9 * single, rates)
   end)
 end)
