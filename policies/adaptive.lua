@@ -7,6 +7,7 @@ local abs, max, min = math.abs, math.max, math.min
 local ASSUMED_RATE = 10000 -- tokens a second, until some backend has shown its own
 local RATE_NOISE = 0.15 -- backends whose speeds differ by less than this share count as equal
 local SPEED_DISCOUNT = 0.8 -- of that difference, if all are busy: the slow must work too
+local TRIAL_EVERY = 31 -- requests; a prime, so that trials do not fall in step with equals' turns
 local MEMORY = 256 -- requests
 local DECODE_SHARE = 0.004 -- of each second by which a prefill stalls a stream
 local SMOOTHING = 6 -- requests in flight, so that a few more or less are no imbalance
@@ -126,11 +127,14 @@ end
 local function price(backends, fleet, traffic, reuse)
   local tokens, most, rate = fleet.tokens, fleet.most_cached, fleet.rate
   local usual, noise = max(traffic.uncached, 1) / rate, RATE_NOISE * rate
+  -- A backend that seems slow would get no request by which to show that it no longer is.
+  local is_trial = traffic.requests % TRIAL_EVERY == TRIAL_EVERY - 1
+  local discount = is_trial and 1 or SPEED_DISCOUNT * traffic.contention
   for i = 1, #backends do
     local backend = backends[i]
     local uncached, gap = tokens - cached[i], (backend.prefill_rate or rate) - rate
     local own = uncached / (rate + gap * min(max(abs(gap) / noise - 1, 0), 1))
-    own = own + (uncached / rate - own) * SPEED_DISCOUNT * traffic.contention
+    own = own + (uncached / rate - own) * discount
     local load = backend.inflight * fleet.weight / backend.weight
     local crowd = load / (fleet.inflight + SMOOTHING)
     -- Tokens that another backend has cached would keep this one from all who come later. That

@@ -11,6 +11,10 @@
 #define OUTPUT_WEIGHT 256
 /* With prompts so short that the fixed costs are more than this, the slope says little. */
 #define MAX_RATE_OVER_MEAN 8
+/* A first token that takes this many times as long as expected is late. */
+#define LATE_FACTOR 4
+/* So many late ones in a row are put down to a stall or a cold start, and teach nothing. */
+#define MAX_STALLS 2
 /* What streams have shown outranks what whole answers suggest, for this many seconds. */
 #define STREAM_EVIDENCE_SECONDS 60
 /* With each stream, so that one quick first token is forgotten. */
@@ -103,16 +107,32 @@ static void end_pending(pg_work *work, pg_work_share *share, double now)
     limit_wait_to_pending(work, now);
 }
 
+/* The step that gave a first token may have read the other pending prompts too. The floor is left
+ * out until a speed is known, since it may be the cold start's. */
+static bool is_late(const pg_work *work, const pg_work_share *share, double seconds)
+{
+    double fixed = get(&work->rate) ? get(&work->floor) : 0;
+
+    return seconds >
+           LATE_FACTOR * (fixed + (share->uncached + get(&work->pending)) / rate_of(work));
+}
+
 /* The time since the backend could begin is that for the tokens and, if it was idle, a fixed cost:
  * the way there and back, and the step that was under way. */
 static void learn_from_stream(pg_work *work, const pg_work_share *share, double now)
 {
     pg_fit *fit = &work->streams;
     bool was_idle = share->sent_at >= work->last_first_token;
+    double seconds = now - (was_idle ? share->sent_at : work->last_first_token);
 
-    pg_fit_add(fit, share->uncached, was_idle,
-               now - (was_idle ? share->sent_at : work->last_first_token),
-               1.0 / (share->uncached + NOISE_TOKENS), MEMORY);
+    if (!is_late(work, share, seconds)) {
+        work->late_streams = 0;
+    } else if (work->late_streams < MAX_STALLS) {
+        work->late_streams++;
+        return;
+    }
+    pg_fit_add(fit, share->uncached, was_idle, seconds, 1.0 / (share->uncached + NOISE_TOKENS),
+               MEMORY);
     if (!(fit->x > 0 && fit->y > 0))
         return;
     double mean = fit->x / fit->y, slope = pg_fit_slope(fit);

@@ -51,11 +51,35 @@ describe("adaptive", function()
   end)
 
   it("learns which engine is fast, and then gives it the long prompts", function()
-    local slow, fast = engine(2000), engine(200000)
+    local slow, fast = engine(4000), engine(200000)
     local router = e2e.router({ backends = { slow, fast }, args = { "--debug-headers" } })
     for i = 1, 16 do
       local chosen = router:stream(chat(i, 4000)):finish().headers["x-perigee-backend"]
       assert.is_true(i <= 8 or chosen == fast.url)
+    end
+  end)
+
+  it("goes on using an engine whose first answer was slow", function()
+    local cold, warm = engine(200000), engine(200000)
+    local router =
+      e2e.router({ backends = { cold, warm }, workers = 1, args = { "--debug-headers" } })
+    local sent = 0
+    local function send_until_cold_serves()
+      for _ = 1, 200 do
+        sent = sent + 1
+        if router:stream(chat(sent, 500)):finish().headers["x-perigee-backend"] == cold.url then
+          return
+        end
+      end
+      error("the engine got none of 200 requests")
+    end
+    cold:signal("sigstop")
+    local first = e2e.spawn(send_until_cold_serves)
+    e2e.sleep(1) -- the cold start
+    cold:signal("sigcont")
+    first:join()
+    for _ = 1, 5 do
+      send_until_cold_serves()
     end
   end)
 

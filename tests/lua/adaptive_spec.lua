@@ -70,6 +70,19 @@ describe("adaptive", function()
     assert.equal("123", choices(fleet({ prefill_rate = 9000 }, { prefill_rate = 11000 }, {})))
   end)
 
+  it("tries a backend that seems slow with one request in 31, unless it is busy", function()
+    local function trials(wait)
+      local rig, count = testing.load("adaptive"), 0
+      local slow = { prefill_rate = 50, prefill_wait = wait }
+      local backends = fleet({ prefill_rate = 20000, inflight = 5 }, slow)
+      for _ = 1, 310 do
+        count = count + (rig:route(prompt(1000), backends) == backends[2] and 1 or 0)
+      end
+      return count
+    end
+    assert.same({ 10, 0 }, { trials(0), trials(1) })
+  end)
+
   it("balances requests in flight by weight", function()
     assert.equal("222", choices(fleet({ inflight = 3 }, { inflight = 5, weight = 2 })))
   end)

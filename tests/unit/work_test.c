@@ -20,16 +20,23 @@ static bool is_near(double value, double expected, double share)
     return fabs(value - expected) <= fabs(expected) * share + 1e-9;
 }
 
+/* On an idle backend. Returns the time. */
+static double serve_stream(pg_work *work, double now, double tokens, double seconds)
+{
+    pg_work_share share;
+
+    pg_work_charge(work, &share, tokens, tokens, true, now);
+    pg_work_read(work, &share, true, now + seconds);
+    pg_work_release(work, &share, now + seconds + 1);
+    return now + seconds + 1;
+}
+
 /* One stream at a time, each taking `fixed` seconds and its tokens at `rate`. Returns the time. */
 static double serve_streams(pg_work *work, double now, double rate, double fixed, double most)
 {
     for (int i = 0; i < 400; i++) {
-        pg_work_share share;
         double tokens = 1 + floor(draw() * most);
-        pg_work_charge(work, &share, tokens, tokens, true, now);
-        now += fixed * (0.5 + draw()) + tokens / rate;
-        pg_work_read(work, &share, true, now);
-        pg_work_release(work, &share, now += 1);
+        now = serve_stream(work, now, tokens, fixed * (0.5 + draw()) + tokens / rate);
     }
     return now;
 }
@@ -65,6 +72,54 @@ static void speed_is_learnt_apart_from_the_fixed_cost_and_followed(void)
     CHECK(work.floor > 0.1 && work.floor < 0.3);
     serve_streams(&work, now, RATE / 4, 0.2, 2000);
     CHECK(is_near(work.rate, RATE / 4, 0.15));
+}
+
+static void a_cold_start_and_a_stall_do_not_look_like_slowness(void)
+{
+    pg_work work = {0};
+    double now = 10;
+
+    pg_work_init(&work);
+    for (int stall = 0; stall < 3; stall++) {
+        now = serve_stream(&work, now, RATE / 10, 20);
+        now = serve_stream(&work, now, RATE / 10, 10);
+        now = serve_stream(&work, now, RATE / 10, 0.1);
+        CHECK(is_near(work.rate, RATE, 0.01));
+    }
+}
+
+static void lasting_slowness_is_learnt_and_unlearnt(void)
+{
+    pg_work work = {0};
+    double now = 10;
+
+    pg_work_init(&work);
+    for (int i = 0; i < 3; i++)
+        now = serve_stream(&work, now, RATE / 10, 10);
+    CHECK(is_near(work.rate, RATE / 100, 0.01));
+    for (int i = 0; i < 200; i++)
+        now = serve_stream(&work, now, RATE / 10, 0.1);
+    CHECK(is_near(work.rate, RATE, 0.15));
+}
+
+static void prompts_that_are_read_in_one_step_are_no_stall(void)
+{
+    pg_work work = {0};
+    pg_work_share shares[10];
+
+    pg_work_init(&work);
+    double now = serve_streams(&work, 10, RATE, 0, 2000);
+    for (int step = 0; step < 20; step++) {
+        for (size_t i = 0; i < PG_COUNT(shares); i++)
+            pg_work_charge(&work, &shares[i], RATE / 10, RATE / 10, true, now);
+        now += 1;
+        for (size_t i = 0; i < PG_COUNT(shares); i++) {
+            pg_work_read(&work, &shares[i], true, now);
+            pg_work_release(&work, &shares[i], now);
+        }
+        now += 1;
+    }
+    CHECK(work.streams.x / work.streams.y < 1.15 * RATE);
 }
 
 static void a_queue_does_not_look_like_slowness(void)
@@ -151,6 +206,9 @@ int main(void)
 {
     counts_return_to_zero();
     speed_is_learnt_apart_from_the_fixed_cost_and_followed();
+    a_cold_start_and_a_stall_do_not_look_like_slowness();
+    lasting_slowness_is_learnt_and_unlearnt();
+    prompts_that_are_read_in_one_step_are_no_stall();
     a_queue_does_not_look_like_slowness();
     a_stuck_stream_counts_once_if_others_pass_it();
     wholly_cached_prompts_leave_a_usable_speed();
