@@ -7,7 +7,7 @@ local abs, max, min = math.abs, math.max, math.min
 local ASSUMED_RATE = 10000 -- tokens a second, until some backend has shown its own
 local RATE_NOISE = 0.15 -- backends whose speeds differ by less than this share count as equal
 local SPEED_DISCOUNT = 0.8 -- of that difference, if all are busy: the slow must work too
-local TRIAL_EVERY = 31 -- requests; a prime, so that trials do not fall in step with equals' turns
+local TRIAL_SHARE = 1 / 128 -- of requests ignore speeds: too few for a slow backend to set the p99
 local MEMORY = 256 -- requests
 local DECODE_SHARE = 0.004 -- of each second by which a prefill stalls a stream
 local SMOOTHING = 6 -- requests in flight, so that a few more or less are no imbalance
@@ -124,17 +124,15 @@ end
 ---@param fleet Survey
 ---@param traffic Traffic
 ---@param reuse number
-local function price(backends, fleet, traffic, reuse)
+---@param discount number the share of a difference in speed that does not count
+local function price(backends, fleet, traffic, reuse, discount)
   local tokens, most, rate = fleet.tokens, fleet.most_cached, fleet.rate
   local usual, noise = max(traffic.uncached, 1) / rate, RATE_NOISE * rate
-  -- A backend that seems slow would get no request by which to show that it no longer is.
-  local is_trial = traffic.requests % TRIAL_EVERY == TRIAL_EVERY - 1
-  local discount = is_trial and 1 or SPEED_DISCOUNT * traffic.contention
   for i = 1, #backends do
     local backend = backends[i]
     local uncached, gap = tokens - cached[i], (backend.prefill_rate or rate) - rate
     local own = uncached / (rate + gap * min(max(abs(gap) / noise - 1, 0), 1))
-    own = own + (uncached / rate - own) * discount
+    own = own * (1 - discount) + uncached / rate * discount
     local load = backend.inflight * fleet.weight / backend.weight
     local crowd = load / (fleet.inflight + SMOOTHING)
     -- Tokens that another backend has cached would keep this one from all who come later. That
@@ -313,7 +311,11 @@ return {
     local fleet, pool = survey(req, backends), pool_of(req)
     local traffic = traffic_of[pool] or { requests = 0, uncached = fleet.tokens, contention = 0 }
     traffic_of[pool], traffic.is_adapter = traffic, traffic.is_adapter or fleet.is_adapter
-    price(backends, fleet, traffic, 1 + opts.reuse * traffic.contention)
+    -- Without trials, a backend that seems slow could never show that it no longer is.
+    local queued = req.queued
+    local is_trial = queued == 0 and math.random() < TRIAL_SHARE
+    local discount = is_trial and 1 or SPEED_DISCOUNT * traffic.contention
+    price(backends, fleet, traffic, 1 + opts.reuse * traffic.contention, discount)
 
     local home = session and perigee.shared.get(session)
     if home then
@@ -323,7 +325,6 @@ return {
       costs[i] = costs[i] + adapter_cost(backends[i].engine, req.model)
     end
     -- A backend's wait leaves out the requests that are held for it.
-    local queued = req.queued
     for i = 1, queued > 0 and #backends or 0 do
       local is_busy = time_to_ready(backends[i], LONG_LEAD) >= MIN_HOLD_SECONDS
       costs[i] = costs[i] + (is_busy and IMPATIENCE * queued or 0)
@@ -339,7 +340,8 @@ return {
       traffic.contention = traffic.contention + ((is_busy and 1 or 0) - traffic.contention) * share
     end
     local own, usual = uncached / fleet.rate, traffic.uncached / fleet.rate
-    local held = opts.hold and hold(req, backends, best, own, usual, traffic.contention > CONTENDED)
+    local gathers = traffic.contention > CONTENDED and not is_trial
+    local held = opts.hold and hold(req, backends, best, own, usual, gathers)
     if held then
       return held
     end

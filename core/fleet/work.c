@@ -13,8 +13,11 @@
 #define MAX_RATE_OVER_MEAN 8
 /* A first token that takes this many times as long as expected is late. */
 #define LATE_FACTOR 4
-/* So many late ones in a row are put down to a stall or a cold start, and teach nothing. */
+/* More late ones in a row than this show that the backend is slow. */
 #define MAX_STALLS 2
+/* One that is this many times too quick for the known speed, after such a rest, disproves it. */
+#define EARLY_FACTOR 2
+#define PASSED_OVER_SECONDS 2
 /* What streams have shown outranks what whole answers suggest, for this many seconds. */
 #define STREAM_EVIDENCE_SECONDS 60
 /* With each stream, so that one quick first token is forgotten. */
@@ -107,14 +110,33 @@ static void end_pending(pg_work *work, pg_work_share *share, double now)
     limit_wait_to_pending(work, now);
 }
 
-/* The step that gave a first token may have read the other pending prompts too. The floor is left
- * out until a speed is known, since it may be the cold start's. */
-static bool is_late(const pg_work *work, const pg_work_share *share, double seconds)
+/* Whether a stream's time is put down to a stall or a cold start. So are those of the streams that
+ * waited with it, which come all at once and would seem to cost nothing. */
+static bool met_stall(pg_work *work, const pg_work_share *share, double seconds, double now)
 {
+    /* Until a speed is known, the floor may be the cold start's. */
     double fixed = get(&work->rate) ? get(&work->floor) : 0;
+    /* One step may have read the other pending prompts too. */
+    double expected = fixed + (share->uncached + get(&work->pending)) / rate_of(work);
 
-    return seconds >
-           LATE_FACTOR * (fixed + (share->uncached + get(&work->pending)) / rate_of(work));
+    if (share->sent_at < work->last_stall)
+        return true;
+    if (seconds <= LATE_FACTOR * expected) {
+        work->stalls = 0;
+        return false;
+    }
+    if (work->stalls == MAX_STALLS)
+        return false;
+    work->stalls++;
+    work->last_stall = now;
+    return true;
+}
+
+/* A backend that seems slow gets too few streams for its old times to fade. */
+static bool has_recovered(const pg_work *work, const pg_work_share *share, double seconds)
+{
+    return share->sent_at > work->last_first_token + PASSED_OVER_SECONDS &&
+           seconds * EARLY_FACTOR < share->uncached / rate_of(work);
 }
 
 /* The time since the backend could begin is that for the tokens and, if it was idle, a fixed cost:
@@ -125,14 +147,10 @@ static void learn_from_stream(pg_work *work, const pg_work_share *share, double 
     bool was_idle = share->sent_at >= work->last_first_token;
     double seconds = now - (was_idle ? share->sent_at : work->last_first_token);
 
-    if (!is_late(work, share, seconds)) {
-        work->late_streams = 0;
-    } else if (work->late_streams < MAX_STALLS) {
-        work->late_streams++;
+    if (met_stall(work, share, seconds, now))
         return;
-    }
     pg_fit_add(fit, share->uncached, was_idle, seconds, 1.0 / (share->uncached + NOISE_TOKENS),
-               MEMORY);
+               has_recovered(work, share, seconds) ? 0 : MEMORY);
     if (!(fit->x > 0 && fit->y > 0))
         return;
     double mean = fit->x / fit->y, slope = pg_fit_slope(fit);

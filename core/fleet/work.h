@@ -27,7 +27,8 @@ typedef struct {
     double read_mark;       /* the highest `sent_mark` of a stream that has been read */
     double unwatched_until; /* as `busy_until`, for the last request that was no stream */
     double last_first_token;
-    int late_streams; /* in a row, up to MAX_STALLS */
+    double last_stall;
+    int stalls; /* in a row */
     pg_fit streams, wholes;
     pg_work_tokens others; /* the part that other replicas have sent */
 } pg_work;

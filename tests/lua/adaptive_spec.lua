@@ -37,6 +37,10 @@ local function busy(fields)
 end
 
 describe("adaptive", function()
+  before_each(function()
+    math.randomseed(1) -- for its trials
+  end)
+
   it("takes equal backends in turn", function()
     assert.equal("123", choices(fleet({}, {}, {})))
   end)
@@ -70,17 +74,18 @@ describe("adaptive", function()
     assert.equal("123", choices(fleet({ prefill_rate = 9000 }, { prefill_rate = 11000 }, {})))
   end)
 
-  it("tries a backend that seems slow with one request in 31, unless it is busy", function()
+  it("tries a backend that seems slow with one request in 128, unless it is busy", function()
     local function trials(wait)
       local rig, count = testing.load("adaptive"), 0
       local slow = { prefill_rate = 50, prefill_wait = wait }
       local backends = fleet({ prefill_rate = 20000, inflight = 5 }, slow)
-      for _ = 1, 310 do
-        count = count + (rig:route(prompt(1000), backends) == backends[2] and 1 or 0)
+      for _ = 1, 12800 do
+        count = count + (rig:route(prompt(100), backends) == backends[2] and 1 or 0)
       end
       return count
     end
-    assert.same({ 10, 0 }, { trials(0), trials(1) })
+    assert.near(100, trials(0), 28)
+    assert.equal(0, trials(1))
   end)
 
   it("balances requests in flight by weight", function()

@@ -88,7 +88,7 @@ static void a_cold_start_and_a_stall_do_not_look_like_slowness(void)
     }
 }
 
-static void lasting_slowness_is_learnt_and_unlearnt(void)
+static void lasting_slowness_is_learnt_and_a_quick_trial_undoes_it(void)
 {
     pg_work work = {0};
     double now = 10;
@@ -97,29 +97,43 @@ static void lasting_slowness_is_learnt_and_unlearnt(void)
     for (int i = 0; i < 3; i++)
         now = serve_stream(&work, now, RATE / 10, 10);
     CHECK(is_near(work.rate, RATE / 100, 0.01));
-    for (int i = 0; i < 200; i++)
-        now = serve_stream(&work, now, RATE / 10, 0.1);
-    CHECK(is_near(work.rate, RATE, 0.15));
+    /* On a backend in use, that may be a cache hit that the router did not know of. */
+    now = serve_stream(&work, now, RATE / 10, 0.1);
+    CHECK(work.rate < RATE / 40);
+    serve_stream(&work, now + 5, RATE / 10, 0.1);
+    CHECK(is_near(work.rate, RATE, 0.01));
 }
 
-static void prompts_that_are_read_in_one_step_are_no_stall(void)
+/* Ten streams, with a second's work in all, whose first tokens come together. Returns the time. */
+static double serve_batch(pg_work *work, double now, double seconds)
 {
-    pg_work work = {0};
     pg_work_share shares[10];
 
-    pg_work_init(&work);
-    double now = serve_streams(&work, 10, RATE, 0, 2000);
-    for (int step = 0; step < 20; step++) {
-        for (size_t i = 0; i < PG_COUNT(shares); i++)
-            pg_work_charge(&work, &shares[i], RATE / 10, RATE / 10, true, now);
-        now += 1;
-        for (size_t i = 0; i < PG_COUNT(shares); i++) {
-            pg_work_read(&work, &shares[i], true, now);
-            pg_work_release(&work, &shares[i], now);
-        }
-        now += 1;
+    for (size_t i = 0; i < PG_COUNT(shares); i++)
+        pg_work_charge(work, &shares[i], RATE / 10, RATE / 10, true, now);
+    now += seconds;
+    for (size_t i = 0; i < PG_COUNT(shares); i++) {
+        pg_work_read(work, &shares[i], true, now += 1e-6);
+        pg_work_release(work, &shares[i], now);
     }
-    CHECK(work.streams.x / work.streams.y < 1.15 * RATE);
+    return now + 1;
+}
+
+static void a_batch_is_believed_or_doubted_as_a_whole(void)
+{
+    pg_work work = {0};
+
+    pg_work_init(&work);
+    double now = serve_batch(&work, 10, 20);
+    CHECK(work.rate == 0);
+    now = serve_streams(&work, now, RATE, 0, 2000);
+    now = serve_batch(&work, now, 20);
+    CHECK(is_near(work.rate, RATE, 1e-6));
+    now = serve_batch(&work, now, 1);
+    CHECK(work.last_stall < now - 2); /* that was only the time for ten prompts */
+    for (int i = 0; i < 100; i++)
+        now = serve_batch(&work, now, 20);
+    CHECK(is_near(work.rate, RATE / 20, 0.1));
 }
 
 static void a_queue_does_not_look_like_slowness(void)
@@ -207,8 +221,8 @@ int main(void)
     counts_return_to_zero();
     speed_is_learnt_apart_from_the_fixed_cost_and_followed();
     a_cold_start_and_a_stall_do_not_look_like_slowness();
-    lasting_slowness_is_learnt_and_unlearnt();
-    prompts_that_are_read_in_one_step_are_no_stall();
+    lasting_slowness_is_learnt_and_a_quick_trial_undoes_it();
+    a_batch_is_believed_or_doubted_as_a_whole();
     a_queue_does_not_look_like_slowness();
     a_stuck_stream_counts_once_if_others_pass_it();
     wholly_cached_prompts_leave_a_usable_speed();
