@@ -187,7 +187,8 @@ local function check(directory, settings)
     rig, problem = rigs.new(contents, settings, setup)
   end
   if not rig then
-    io.stderr:write("FAIL  ", problem or unreadable, "\n")
+    local located = problem and options.locate(problem, settings.origins)
+    io.stderr:write("FAIL  ", located or problem or unreadable, "\n")
     return false
   end
 

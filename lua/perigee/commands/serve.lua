@@ -198,6 +198,7 @@ function M.main(args)
     local _, problem = xpcall(start, debug.traceback, settings)
     is_serving = not problem
     if problem then
+      problem = options.locate(problem, settings.origins) or problem
       system.log("critical", "cannot start: " .. problem)
       stop(1)
     end

@@ -82,10 +82,7 @@ local function take_up(settings, live, content)
     return apply(settings, config, affected)
   end)
   if cause then
-    -- The scripts take every setting for a flag.
-    local flag, rest = cause:match("^%-%-([%l-]+)(: .*)")
-    local origin = flag and config.origins[flag:gsub("-", "_")]
-    return nil, origin and origin .. rest or config.path .. ": " .. cause
+    return nil, options.locate(cause, config.origins) or config.path .. ": " .. cause
   end
   for _, warning in ipairs(config.values.warnings) do
     if not tables.index_of(live.values.warnings, warning) then

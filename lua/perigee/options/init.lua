@@ -98,9 +98,9 @@ local function resolve(base, top, warnings)
     return nil, cause
   end
   ---@cast settings perigee.Settings
-  settings.backends, settings.warnings, settings.is_given = {}, warnings, {}
-  for key in pairs(given) do
-    settings.is_given[key] = true
+  settings.backends, settings.warnings, settings.origins = {}, warnings, {}
+  for key, entry in pairs(given) do
+    settings.origins[key] = entry.origin
   end
   cause = check_given(settings, given)
     or access.fill(settings, given)
@@ -226,6 +226,16 @@ function M.load(args, env, tool)
   return settings
 end
 
+-- The rest of the router calls every setting by its flag. This says where it was really given.
+---@param problem string
+---@param origins table<string, string>
+---@return string? # nil unless the problem begins with the flag of one of them
+function M.locate(problem, origins)
+  local flag, rest = problem:match("^%-%-([%l%d-]+)([: ].*)")
+  local origin = flag and origins[flag:gsub("-", "_")]
+  return origin and origin .. rest
+end
+
 -- The log's format, as far as options that `load` has refused still tell.
 ---@param args string[]
 ---@return string? format
@@ -245,7 +255,7 @@ end
 ---@return perigee.Settings
 function M.defaults()
   local settings = assert(parser.complete(definitions, {}))
-  settings.backends, settings.warnings, settings.is_given = {}, {}, {}
+  settings.backends, settings.warnings, settings.origins = {}, {}, {}
   return settings
 end
 

@@ -146,7 +146,7 @@ local function settings_class()
     "---@field protocol_key? string for backends with no key of their own",
     "---@field warnings string[] to be logged at start",
     "---@field file_storage? perigee.StorageHandle once it is open",
-    "---@field is_given table<string, true> the settings that are not left to their defaults",
+    "---@field origins table<string, string> of the settings that are not left to their defaults",
     "---@field needs_key? boolean the public port asks for an API key",
     "---@field store_dir? string of the scripts' stores, unless they are in memory",
     "---@field recorder? perigee.Recorder once the file of --record-trace is open",

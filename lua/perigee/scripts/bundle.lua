@@ -55,7 +55,7 @@ function M.add_flags(script, given)
   for option, flag in pairs(FLAGS[script.name] or {}) do
     local key = flag:gsub("-", "_")
     local value, other = settings[key], given[option]
-    local yields = other and (other.origin == "--set" or not settings.is_given[key])
+    local yields = other and (other.origin == "--set" or not settings.origins[key])
     if value and script.declared[option] and not yields then
       given[option] = { value = tostring(value), origin = "--" .. flag }
     end

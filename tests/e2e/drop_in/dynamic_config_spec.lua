@@ -137,6 +137,31 @@ describe("the dynamic configuration", function()
     assert.equal("prefill", router.admin:get("/admin/backends").json.backends[2].role)
   end)
 
+  for setting, expected in pairs({
+    ["routing_logic: nonesuch"] = 'c.yaml:2: routing_logic: there is no policy "nonesuch"',
+    ["set: adaptive.reuse=lots"] = "c.yaml:2: set: adaptive.reuse: ",
+    ["script_dir: nowhere"] = "c.yaml:2: script_dir: ",
+    ["record_trace: nowhere/trace"] = "c.yaml:2: record_trace ",
+  }) do
+    it("is named at the start, as --config is, if it has " .. setting, function()
+      local home = e2e.directory({ ["c.yaml"] = "service_discovery: none\n" .. setting })
+      for _, flag in ipairs({ "--dynamic-config-yaml", "--config" }) do
+        local done = e2e.run(
+          { "--host=127.0.0.1", "--port=0", flag, "c.yaml" },
+          { cwd = home.path }
+        )
+        assert.equal(1, done.status)
+        traffic.assert_contains(done.stderr, expected)
+      end
+    end)
+  end
+
+  it("is named by perigee check too", function()
+    local home = e2e.directory({ ["c.yaml"] = "routing_logic: nonesuch" })
+    local done = e2e.run({ "check", ".", "--dynamic-config-yaml", "c.yaml" }, { cwd = home.path })
+    traffic.assert_contains(done.stderr, "c.yaml:1: routing_logic: there is no policy")
+  end)
+
   it("changes nothing if any part cannot be applied, and says which", function()
     local a, b = unpack(e2e.mocks(2))
     local router, change = start("c.yaml", "static_backends: " .. a.url)
